@@ -1,0 +1,110 @@
+//! The providers that run boxes. A backend states its abilities as data and performs small actions;
+//! it holds no policy.
+//!
+//! Every action can be repeated: it finds its own earlier work, whole or half done, and finishes it.
+//! When it returns, its effect survives a power cut.
+
+mod guest_client;
+pub mod local;
+mod program;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bb_box_protocol::model::{
+    Abilities, BoxId, BoxLabel, Capture, ForkSafety, OperationId, Room, SnapshotId, SnapshotLabel,
+};
+use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
+use bb_box_protocol::wire::frame::Duplex;
+use bb_box_protocol::wire::link::{Inventory, Usage};
+use bb_box_protocol::wire::session::Session;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{Notify, watch};
+
+/// Where an action that may take minutes says how far it is.
+pub type Progress = watch::Sender<String>;
+
+#[async_trait]
+pub trait Backend: Guests + Snapshots {
+    fn abilities(&self) -> Abilities;
+
+    async fn inventory(&self) -> Result<Inventory>;
+
+    async fn room(&self) -> Result<Room>;
+
+    /// Notified when a guest stops without being told to.
+    fn guest_stopped(&self) -> Arc<Notify>;
+}
+
+#[async_trait]
+pub trait Guests: Send + Sync {
+    async fn create(&self, label: &BoxLabel, source: &Source, progress: &Progress) -> Result<()>;
+
+    /// Without an admission, the guest decides its identity and waits with its network down.
+    async fn start(
+        &self,
+        label: &BoxLabel,
+        admission: Option<Admission>,
+        progress: &Progress,
+    ) -> Result<Boot>;
+
+    async fn stop(&self, id: &BoxId, manner: StopManner) -> Result<()>;
+
+    async fn resize(&self, label: &BoxLabel) -> Result<()>;
+
+    /// Deletes the guest, running or not.
+    async fn destroy(&self, id: &BoxId) -> Result<()>;
+
+    /// Puts the guest's writes on its disk. A stopped guest has none to put.
+    async fn flush(&self, id: &BoxId) -> Result<()>;
+
+    async fn usage(&self, id: &BoxId) -> Result<Usage>;
+
+    async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>>;
+}
+
+#[async_trait]
+pub trait Snapshots: Send + Sync {
+    /// Whether a snapshot of the guest, taken now, could be forked.
+    async fn fork_safety(&self, id: &BoxId) -> Result<ForkSafety>;
+
+    async fn take(
+        &self,
+        label: &SnapshotLabel,
+        capture: Capture,
+        progress: &Progress,
+    ) -> Result<HeldSnapshot>;
+
+    async fn relabel(&self, label: &SnapshotLabel) -> Result<()>;
+
+    /// The guest must be stopped, and stays so.
+    async fn rollback(
+        &self,
+        label: &BoxLabel,
+        snapshot: &SnapshotId,
+        restore: &OperationId,
+        progress: &Progress,
+    ) -> Result<()>;
+
+    /// Leaves one guest. Keeping the previous one stops the restored one first.
+    async fn settle_restore(&self, id: &BoxId, restore: &OperationId, keep: Survivor)
+    -> Result<()>;
+
+    async fn delete(&self, id: &SnapshotId) -> Result<()>;
+}
+
+/// Runs work that may wait on a disk, so that it delays no other box.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Lets the runtime wait for a descriptor to become readable.
+#[expect(unsafe_code, reason = "tokio cannot know that a descriptor stays open")]
+fn pollable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` is one open descriptor for as long as it lives.
+    Ok(unsafe { AsyncFd::register(fd) }?)
+}

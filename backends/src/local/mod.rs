@@ -1,0 +1,155 @@
+//! The `local` backend: unprivileged systemd containers, started by runc, on btrfs subvolumes.
+//!
+//! Nothing here depends on the agent's process. Containers outlive it, and the next agent finds
+//! them again in the run folder.
+
+mod container;
+mod guests;
+mod network;
+mod requirements;
+mod settings;
+mod site;
+mod snapshots;
+mod storage;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bb_box_protocol::model::{
+    Abilities, BoxId, Bytes, InstallId, RESET_VERSION, RestoreMethod, Room, Size,
+};
+use bb_box_protocol::wire::link::{HeldGuest, Inventory, Power};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use self::container::Containers;
+use self::network::Network;
+pub use self::requirements::check;
+pub use self::settings::{Settings, SettingsChange};
+use self::site::Site;
+use self::storage::Storage;
+use crate::{Backend, blocking};
+
+pub const BACKEND_ID: &str = "local";
+
+/// How often the pool's free space is looked at while boxes run and may be filling it.
+const GROWTH_CHECK: Duration = Duration::from_millis(500);
+
+pub struct Local {
+    storage: Arc<Storage>,
+    network: Arc<Network>,
+    containers: Arc<Containers>,
+    abilities: Abilities,
+    _upkeep: JoinSet<()>,
+}
+
+impl Local {
+    /// Sets up whatever is missing of the pool, the network and the cgroups. `state` is a folder
+    /// that only root can enter, and `guest_program` the static program to mount in each box.
+    pub async fn open(
+        install: &InstallId,
+        state: &Path,
+        settings: &Settings,
+        guest_program: &[u8],
+    ) -> Result<Self> {
+        let site =
+            Arc::new(Site::claim(install, &network::routed_subnets().await?, guest_program)?);
+        let storage = Arc::new(Storage::open(&site, state, settings)?);
+        let network = Arc::new(Network::open(&site, settings).await?);
+        let containers = Containers::find(site)?;
+
+        let mut upkeep = JoinSet::new();
+        upkeep.spawn(Arc::clone(&network).keep_firewall());
+        upkeep.spawn(keep_pool_ahead(Arc::clone(&storage), Arc::clone(&containers)));
+        Ok(Self { abilities: abilities(&storage)?, storage, network, containers, _upkeep: upkeep })
+    }
+
+    /// Removes all that this install made on the host, with every box and snapshot.
+    pub async fn purge(install: &InstallId, state: &Path, settings: &Settings) -> Result<()> {
+        container::remove_all(install).await?;
+        network::remove_all(install, site::claimed_slot(install)?).await?;
+        site::unmount(install)?;
+        storage::remove_all(install, state, settings)?;
+        site::give_up_slot(install)
+    }
+
+    async fn with_storage<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Storage) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let storage = Arc::clone(&self.storage);
+        blocking(move || work(&storage)).await
+    }
+
+    async fn disk_of(&self, id: &BoxId) -> Result<storage::Disk> {
+        let id = id.clone();
+        self.with_storage(move |storage| storage.disk(&id)).await
+    }
+}
+
+fn abilities(storage: &Storage) -> Result<Abilities> {
+    let mut host = sysinfo::System::new()?;
+    host.refresh_memory();
+    Ok(Abilities {
+        kinds: vec!["linux".to_owned(), "linux-docker".to_owned()],
+        restore: Ok(RestoreMethod::ReplaceGuest),
+        memory_snapshots: Err("a container's snapshot holds its disk only".to_owned()),
+        disk_limit: storage.disk_limit(),
+        least_reset_version: RESET_VERSION,
+        largest: Size {
+            cores: rustix::thread::sched_getaffinity(None)?.count(),
+            memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,
+            disk_gib: 256,
+        },
+    })
+}
+
+async fn keep_pool_ahead(storage: Arc<Storage>, containers: Arc<Containers>) {
+    loop {
+        containers.until_any_runs().await;
+        let storage = Arc::clone(&storage);
+        if let Err(error) = blocking(move || storage.grow_ahead()).await {
+            tracing::warn!("could not grow the pool: {error:#}");
+            tokio::time::sleep(20 * GROWTH_CHECK).await;
+        }
+        tokio::time::sleep(GROWTH_CHECK).await;
+    }
+}
+
+#[async_trait]
+impl Backend for Local {
+    fn abilities(&self) -> Abilities {
+        self.abilities.clone()
+    }
+
+    async fn inventory(&self) -> Result<Inventory> {
+        let (containers, network) = (Arc::clone(&self.containers), Arc::clone(&self.network));
+        self.with_storage(move |storage| {
+            let describe = |disk: storage::Disk| HeldGuest {
+                power: match containers.running(&disk.facts.label.id) {
+                    Some(_) => Power::Running,
+                    None if disk.was_powered_off() => Power::Off,
+                    None => Power::Halted,
+                },
+                address: Some(network.address(disk.facts.seat).into()),
+                label: disk.facts.label,
+            };
+            Ok(Inventory {
+                guests: storage.disks()?.into_iter().map(describe).collect(),
+                snapshots: storage.snapshots()?,
+            })
+        })
+        .await
+    }
+
+    async fn room(&self) -> Result<Room> {
+        self.with_storage(Storage::room).await
+    }
+
+    fn guest_stopped(&self) -> Arc<Notify> {
+        Arc::clone(&self.containers.stopped_by_itself)
+    }
+}

@@ -1,0 +1,138 @@
+//! The btrfs calls that lie on users' paths, as ioctls: a `btrfs` process would cost more than the
+//! work. Layouts and numbers are those of the kernel's `linux/btrfs.h`.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bb_box_protocol::model::Bytes;
+use rustix::ioctl::{Opcode, Updater, opcode};
+
+const GROUP: u8 = 0x94;
+const SUPER_MAGIC: u32 = 0x9123_683e;
+const SUBVOLUME_READ_ONLY: u64 = 1 << 1;
+const LIMIT_REFERENCED: u64 = 1 << 0;
+/// The inode number of every subvolume's top folder.
+const FIRST_FREE_OBJECT: u64 = 256;
+
+#[repr(C)]
+struct VolumeArgs {
+    fd: i64,
+    name: [u8; 4088],
+}
+
+#[repr(C)]
+struct VolumeArgsV2 {
+    fd: i64,
+    transaction: u64,
+    flags: u64,
+    unused: [u64; 4],
+    name: [u8; 4040],
+}
+
+#[repr(C)]
+struct LimitArgs {
+    /// Zero means the subvolume that the call is made on.
+    qgroup: u64,
+    flags: u64,
+    most_referenced: u64,
+    unused: [u64; 3],
+}
+
+#[repr(C)]
+struct LookupArgs {
+    tree: u64,
+    object: u64,
+    name: [u8; 4080],
+}
+
+#[repr(C)]
+struct InfoArgs {
+    devices: [u64; 2],
+    uuid: [u8; 16],
+    rest: [u8; 992],
+}
+
+const SUBVOLUME_CREATE: Opcode = opcode::write::<VolumeArgs>(GROUP, 14);
+const SUBVOLUME_DELETE: Opcode = opcode::write::<VolumeArgs>(GROUP, 15);
+const INODE_LOOKUP: Opcode = opcode::read_write::<LookupArgs>(GROUP, 18);
+const WAIT_SYNC: Opcode = opcode::write::<u64>(GROUP, 22);
+const SNAPSHOT_CREATE: Opcode = opcode::write::<VolumeArgsV2>(GROUP, 23);
+const START_SYNC: Opcode = opcode::read::<u64>(GROUP, 24);
+const FILESYSTEM_INFO: Opcode = opcode::read::<InfoArgs>(GROUP, 31);
+const QGROUP_LIMIT: Opcode = opcode::read::<LimitArgs>(GROUP, 43);
+
+#[expect(unsafe_code, reason = "an ioctl's argument is untyped")]
+fn call<const OPCODE: Opcode, T>(path: &Path, argument: &mut T) -> std::io::Result<()> {
+    // The opcode holds the size that the kernel will read and write.
+    const { assert!((OPCODE as usize >> 16) & 0x1fff == size_of::<T>()) };
+    let file = File::open(path)?;
+    // SAFETY: the size matches, and every argument type here is plain integers with no pointers.
+    Ok(unsafe { rustix::ioctl::ioctl(&file, Updater::<OPCODE, T>::new(argument)) }?)
+}
+
+fn c_name<const N: usize>(name: &str) -> Result<[u8; N]> {
+    ensure!(name.len() < N, "the name is too long");
+    let mut bytes = [0; N];
+    bytes[..name.len()].copy_from_slice(name.as_bytes());
+    Ok(bytes)
+}
+
+pub fn is_on_btrfs(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|status| u32::try_from(status.f_type) == Ok(SUPER_MAGIC))
+}
+
+pub fn create(folder: &Path, name: &str) -> Result<()> {
+    call::<SUBVOLUME_CREATE, _>(folder, &mut VolumeArgs { fd: 0, name: c_name(name)? })
+        .context("cannot make a subvolume")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    ReadOnly,
+    Writable,
+}
+
+/// Writes out the source's data, and returns once the snapshot is committed.
+pub fn snapshot(source: &Path, folder: &Path, name: &str, access: Access) -> Result<()> {
+    let source = File::open(source)?;
+    let mut arguments = VolumeArgsV2 {
+        fd: std::os::fd::AsRawFd::as_raw_fd(&source).into(),
+        transaction: 0,
+        flags: if access == Access::ReadOnly { SUBVOLUME_READ_ONLY } else { 0 },
+        unused: [0; 4],
+        name: c_name(name)?,
+    };
+    call::<SNAPSHOT_CREATE, _>(folder, &mut arguments).context("cannot snapshot the disk")
+}
+
+/// Unlinks a subvolume. The kernel frees its space later.
+pub fn delete(folder: &Path, name: &str) -> Result<()> {
+    call::<SUBVOLUME_DELETE, _>(folder, &mut VolumeArgs { fd: 0, name: c_name(name)? })
+        .context("cannot delete a subvolume")
+}
+
+pub fn commit(filesystem: &Path) -> Result<()> {
+    let mut transaction = 0u64;
+    call::<START_SYNC, _>(filesystem, &mut transaction)
+        .and_then(|()| call::<WAIT_SYNC, _>(filesystem, &mut transaction))
+        .context("cannot commit the pool")
+}
+
+pub fn limit(subvolume: &Path, most: Bytes) -> Result<()> {
+    let mut arguments =
+        LimitArgs { qgroup: 0, flags: LIMIT_REFERENCED, most_referenced: most.0, unused: [0; 3] };
+    Ok(call::<QGROUP_LIMIT, _>(subvolume, &mut arguments)?)
+}
+
+pub fn subvolume_id(subvolume: &Path) -> Result<u64> {
+    let mut arguments = LookupArgs { tree: 0, object: FIRST_FREE_OBJECT, name: [0; 4080] };
+    call::<INODE_LOOKUP, _>(subvolume, &mut arguments)?;
+    Ok(arguments.tree)
+}
+
+pub fn filesystem_uuid(filesystem: &Path) -> Result<uuid::Uuid> {
+    let mut arguments = InfoArgs { devices: [0; 2], uuid: [0; 16], rest: [0; 992] };
+    call::<FILESYSTEM_INFO, _>(filesystem, &mut arguments)?;
+    Ok(uuid::Uuid::from_bytes(arguments.uuid))
+}

@@ -1,0 +1,129 @@
+//! The image that new boxes start from, built or imported when the first one needs it.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use bb_box_guest::{Root, identity};
+use bb_box_protocol::model::Failure;
+use parking_lot::Mutex;
+
+use super::{ROOT, btrfs, is_complete, list, make_folder, remove_labelled};
+use crate::local::Settings;
+use crate::{Progress, program};
+
+pub const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+const SCRIPTS: [(&str, &str); 2] = [
+    ("standard.sh", include_str!("../../../../packaging/image/standard.sh")),
+    ("customize.sh", include_str!("../../../../packaging/image/customize.sh")),
+];
+
+pub struct Images {
+    folder: PathBuf,
+    settings: Settings,
+    building: Mutex<()>,
+}
+
+impl Images {
+    pub fn new(folder: PathBuf, settings: Settings) -> Self {
+        Self { folder, settings, building: Mutex::default() }
+    }
+
+    /// Returns the image's subvolume.
+    pub fn ensure(&self, progress: &Progress) -> Result<PathBuf> {
+        let archive = self.settings.image_archive.as_ref();
+        let image = self.folder.join(archive.map_or("standard", |archive| &archive.key));
+        if is_complete(&image)? {
+            return Ok(image.join(ROOT));
+        }
+        progress.send_replace("Preparing the image, which happens once".to_owned());
+        let _building = self.building.lock();
+        if !is_complete(&image)? {
+            // Boxes do not depend on their image, so earlier ones and cut-short builds can go.
+            list(&self.folder)?.iter().try_for_each(|old| remove_labelled(old))?;
+            let unfinished = self.folder.join("unfinished");
+            make_folder(&unfinished)?;
+            btrfs::create(&unfinished, ROOT)?;
+            make_folder(&unfinished.join(ROOT))?;
+            let filled = match archive {
+                Some(archive) => import(&archive.path, &unfinished.join(ROOT)),
+                None => self.build(&unfinished.join(ROOT), progress),
+            };
+            let filled =
+                filled.and_then(|()| identity::enable(&Root::open(&unfinished.join(ROOT))?));
+            filled.or_else(|error| remove_labelled(&unfinished).and(Err(error)))?;
+            rustix::fs::syncfs(File::open(&self.folder)?)?;
+            fs::rename(&unfinished, &image)?;
+        }
+        Ok(image.join(ROOT))
+    }
+
+    fn build(&self, root: &Path, progress: &Progress) -> Result<()> {
+        let scripts = tempfile::tempdir()?;
+        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
+        // The build ends with the agent, so that the next agent's does not meet it.
+        let mut build = program::command("setpriv")
+            .args(["--pdeathsig=KILL", "bash"])
+            .arg(scripts.path().join(SCRIPTS[0].0))
+            .arg(root)
+            .envs(self.settings.proxies.iter().cloned())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut last_lines = VecDeque::new();
+        for line in BufReader::new(build.stderr.take().context("no pipe")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            if let Some(stage) = line
+                .strip_prefix("I: ")
+                .filter(|stage| stage.ends_with("...") && !stage.contains('/'))
+            {
+                progress.send_replace(format!(
+                    "Building the standard image: {}",
+                    stage.trim_end_matches('.')
+                ));
+            }
+            last_lines.push_back(line);
+            last_lines.drain(..last_lines.len().saturating_sub(40));
+        }
+        if build.wait()?.success() {
+            return Ok(());
+        }
+        tracing::error!("the image build ended with:\n{}", last_lines.make_contiguous().join("\n"));
+        let cause = last_lines.iter().find(|line| line.starts_with("E: ")).or(last_lines.back());
+        let message =
+            format!("the standard image could not be built: {}", cause.map_or("", String::as_str));
+        Err(Failure::failed(
+            message,
+            "Check that `apt-get update` works on the host, then try again. agent.log has more.",
+        )
+        .into())
+    }
+}
+
+fn import(archive: &Path, root: &Path) -> Result<()> {
+    let unusable = |why: String| {
+        let next = "Give `bb-box up --image-archive` a tar archive of a root filesystem.";
+        Failure::refused(format!("cannot make an image of {}: {why}", archive.display()), next)
+    };
+    let flags = [
+        "--extract",
+        "--same-permissions",
+        "--numeric-owner",
+        "--xattrs",
+        "--xattrs-include=*",
+        "--force-local",
+    ];
+    let mut arguments: Vec<&dyn AsRef<std::ffi::OsStr>> =
+        vec![&"--file", &archive, &"--directory", &root];
+    arguments.extend(flags.iter().map(|flag| flag as &dyn AsRef<std::ffi::OsStr>));
+    program::run("tar", &arguments)
+        .map_err(|error| unusable(error.to_string().chars().take(300).collect()))?;
+    if !Root::open(root)?.exists("/etc/passwd")? {
+        return Err(unusable("it has no /etc/passwd".to_owned()).into());
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! Disks, snapshots and images, as subvolumes of one btrfs pool.
+//!
+//! ```text
+//! images/<name>/root
+//! boxes/<box>/<n>/root        the highest n is the box's disk; a restore adds the next
+//! snapshots/<snapshot>/root
+//! ```
+//!
+//! The folder around each `root` carries its label as an extended attribute. That is metadata, so
+//! the one filesystem commit that makes a subvolume makes its label durable too.
+
+mod btrfs;
+mod disks;
+mod id_map;
+mod image;
+mod pool_file;
+mod quota;
+mod snapshots;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bb_box_protocol::host::home::{create_private_folder, if_present};
+use bb_box_protocol::host::stored;
+use bb_box_protocol::model::{BoxId, Bytes, InstallId, Room};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::btrfs::is_on_btrfs;
+pub use self::disks::Disk;
+pub use self::image::DEBIAN_KEYRING;
+use self::image::Images;
+use self::pool_file::PoolFile;
+use self::quota::Quotas;
+use super::Settings;
+use super::site::{self, Site};
+
+const LABEL_ATTRIBUTE: &str = "user.bb-box.label";
+
+/// The name of the subvolume inside a labelled folder.
+const ROOT: &str = "root";
+
+pub struct Storage {
+    pool: PathBuf,
+    mapped_disks: PathBuf,
+    /// `None` on a filesystem of the person's.
+    file: Option<PoolFile>,
+    /// `None` where the person's filesystem has them off.
+    quotas: Option<Quotas>,
+    images: Images,
+    seats: Mutex<HashMap<BoxId, u16>>,
+}
+
+impl Storage {
+    pub fn open(site: &Site, state: &Path, settings: &Settings) -> Result<Self> {
+        let pool = site.pool();
+        let file = match &settings.pool {
+            None => Some(PoolFile::open(state, &pool)?),
+            Some(parent) => bind_own_folder(&parent.join(site::own_name(&site.install)), &pool)
+                .map(|()| None)?,
+        };
+        for folder in ["images", "boxes", "snapshots"] {
+            make_folder(&pool.join(folder))?;
+        }
+        if !site::is_mount(&site.mapped_disks())? {
+            id_map::mount(&pool.join("boxes"), &site.mapped_disks(), site.slot.root_id())
+                .context("cannot make the ID-mapped mount that boxes run on")?;
+        }
+        let quotas =
+            if file.is_some() { Some(Quotas::turn_on(&pool)?) } else { Quotas::find(&pool)? };
+        let images = Images::new(pool.join("images"), settings.clone());
+        let storage = Self {
+            pool,
+            mapped_disks: site.mapped_disks(),
+            file,
+            quotas,
+            images,
+            seats: Mutex::default(),
+        };
+        let seats = storage.disks()?.into_iter().map(|disk| (disk.facts.label.id, disk.facts.seat));
+        storage.seats.lock().extend(seats);
+        Ok(storage)
+    }
+
+    pub fn disk_limit(&self) -> Result<(), String> {
+        let why = "quotas are off on the pool's filesystem, and BB Box leaves that choice to you";
+        self.quotas.as_ref().map(|_| ()).ok_or_else(|| why.to_owned())
+    }
+
+    pub fn room(&self) -> Result<Room> {
+        let (size, free) = space_of(&self.pool)?;
+        let growth = self.file.as_ref().map_or(Ok(0), PoolFile::possible_growth)?;
+        Ok(Room {
+            used: Bytes(size.saturating_sub(free)),
+            capacity: Bytes(size + growth),
+            metadata_percent: None,
+        })
+    }
+
+    pub fn grow_ahead(&self) -> Result<()> {
+        self.file.as_ref().map_or(Ok(()), PoolFile::grow_ahead)
+    }
+
+    /// Writes out every box's data.
+    pub fn flush(&self) -> Result<()> {
+        rustix::fs::syncfs(File::open(&self.pool)?).context("cannot flush the pool")
+    }
+
+    /// Makes labels and removals durable, without waiting for any box's data.
+    pub fn commit(&self) -> Result<()> {
+        btrfs::commit(&self.pool)
+    }
+
+    /// All that a subvolume holds, shared or not.
+    pub fn referenced(&self, subvolume: &Path) -> Option<Bytes> {
+        self.quotas.as_ref()?.referenced(subvolume).ok()
+    }
+}
+
+fn bind_own_folder(folder: &Path, pool: &Path) -> Result<()> {
+    if !site::is_mount(pool)? {
+        create_private_folder(folder)?;
+        rustix::mount::mount_bind(folder, pool)
+            .with_context(|| format!("cannot mount {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+/// Deletes the pool, which must not be mounted any more.
+pub fn remove_all(install: &InstallId, state: &Path, settings: &Settings) -> Result<()> {
+    let Some(parent) = &settings.pool else { return pool_file::remove(state) };
+    let pool = parent.join(site::own_name(install));
+    let mut labelled = [list(&pool.join("images"))?, list(&pool.join("snapshots"))?].concat();
+    for folder in list(&pool.join("boxes"))? {
+        labelled.extend(list(&folder)?);
+    }
+    labelled.iter().try_for_each(|folder| remove_labelled(folder))?;
+    if_present(fs::remove_dir_all(pool))?;
+    Ok(())
+}
+
+/// A filesystem's size, and how much of it can still be written.
+fn space_of(path: &Path) -> Result<(u64, u64)> {
+    let status = rustix::fs::statvfs(path)?;
+    Ok((status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize))
+}
+
+/// Root in a box must be able to pass through it, whatever the agent's umask.
+fn make_folder(path: &Path) -> Result<()> {
+    let made = fs::create_dir_all(path)
+        .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o755)));
+    made.context("cannot make a folder in the pool")
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = if_present(fs::read_dir(folder))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn write_label(folder: &Path, label: &impl Serialize) -> Result<()> {
+    let written = rustix::fs::setxattr(
+        folder,
+        LABEL_ATTRIBUTE,
+        stored::encode(label)?.as_bytes(),
+        rustix::fs::XattrFlags::empty(),
+    );
+    written.map_err(std::io::Error::from).context("cannot write a label in the pool")
+}
+
+fn read_label<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    match rustix::fs::getxattr(folder, LABEL_ATTRIBUTE, rustix::buffer::spare_capacity(&mut bytes))
+    {
+        Err(rustix::io::Errno::NODATA | rustix::io::Errno::NOENT) => Ok(None),
+        read => read
+            .map_err(Into::into)
+            .and_then(|_| stored::decode(bytes))
+            .with_context(|| format!("cannot read the label of {}", folder.display())),
+    }
+}
+
+fn is_complete(folder: &Path) -> Result<bool> {
+    Ok(folder.join(ROOT).try_exists()?)
+}
+
+/// Removes a folder and its subvolume. It is durable after the next commit.
+fn remove_labelled(folder: &Path) -> Result<()> {
+    if is_complete(folder)? {
+        btrfs::delete(folder, ROOT)?;
+    }
+    if_present(fs::remove_dir(folder))?;
+    Ok(())
+}

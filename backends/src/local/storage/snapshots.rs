@@ -1,0 +1,78 @@
+//! Snapshots in the pool. Each is a read-only subvolume that depends on no other.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bb_box_protocol::model::{Capture, Failure, SnapshotId, SnapshotLabel};
+use bb_box_protocol::wire::command::HeldSnapshot;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ROOT, Storage, btrfs, is_complete, list, make_folder, read_label, remove_labelled, write_label,
+};
+
+#[derive(Serialize, Deserialize)]
+struct SnapshotFacts {
+    label: SnapshotLabel,
+    capture: Capture,
+}
+
+fn missing() -> Failure {
+    Failure::not_found(
+        "the snapshot is not in the pool",
+        "Choose another from `bb-box snapshot list`.",
+    )
+}
+
+impl Storage {
+    fn snapshot_folder(&self, id: &SnapshotId) -> PathBuf {
+        self.pool.join("snapshots").join(id.as_str())
+    }
+
+    pub(super) fn snapshot_root(&self, id: &SnapshotId) -> Result<PathBuf> {
+        let folder = self.snapshot_folder(id);
+        Ok(is_complete(&folder)?.then(|| folder.join(ROOT)).ok_or_else(missing)?)
+    }
+
+    fn describe(&self, folder: &Path) -> Result<Option<HeldSnapshot>> {
+        let Some(SnapshotFacts { label, capture }) = read_label(folder)? else { return Ok(None) };
+        Ok(Some(HeldSnapshot {
+            label,
+            capture,
+            complete: is_complete(folder)?,
+            size: self.referenced(&folder.join(ROOT)),
+        }))
+    }
+
+    pub fn snapshots(&self) -> Result<Vec<HeldSnapshot>> {
+        list(&self.pool.join("snapshots"))?
+            .iter()
+            .filter_map(|folder| self.describe(folder).transpose())
+            .collect()
+    }
+
+    pub fn take(&self, label: SnapshotLabel, capture: Capture) -> Result<HeldSnapshot> {
+        let folder = self.snapshot_folder(&label.id);
+        if is_complete(&folder)? {
+            self.commit()?;
+        } else {
+            let disk = self.disk(&label.source.id)?;
+            make_folder(&folder)?;
+            write_label(&folder, &SnapshotFacts { label, capture })?;
+            btrfs::snapshot(&disk.root, &folder, ROOT, btrfs::Access::ReadOnly)?;
+        }
+        Ok(self.describe(&folder)?.ok_or_else(missing)?)
+    }
+
+    pub fn relabel(&self, label: SnapshotLabel) -> Result<()> {
+        let folder = self.snapshot_folder(&label.id);
+        let facts: SnapshotFacts = read_label(&folder)?.ok_or_else(missing)?;
+        write_label(&folder, &SnapshotFacts { label, ..facts })?;
+        self.commit()
+    }
+
+    pub fn remove_snapshot(&self, id: &SnapshotId) -> Result<()> {
+        remove_labelled(&self.snapshot_folder(id))?;
+        self.commit()
+    }
+}

@@ -1,0 +1,82 @@
+//! Arguments that several commands share.
+
+use bb_box_protocol::api::{BoxRef, Change, OperationRequest, Preset, SizeRequest};
+use bb_box_protocol::model::ThreadName;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantNames;
+
+#[derive(Args, Clone)]
+pub struct Whose {
+    /// Mean this thread's boxes, not your own machines.
+    #[arg(long, display_order = 800)]
+    pub thread: Option<ThreadName>,
+    /// Mean your own machines, as by default.
+    #[arg(long, conflicts_with = "thread", display_order = 801)]
+    machine: bool,
+}
+
+impl Whose {
+    pub fn box_named(&self, name: &str) -> BoxRef {
+        BoxRef { name: name.to_owned(), thread: self.thread.clone() }
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct Target {
+    /// The box's name or ID.
+    #[arg(value_name = "BOX")]
+    target: String,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+impl Target {
+    pub fn reference(&self) -> BoxRef {
+        self.whose.box_named(&self.target)
+    }
+
+    pub fn request(&self, change: Change) -> OperationRequest {
+        OperationRequest::Change { r#box: self.reference(), change }
+    }
+}
+
+#[derive(Args)]
+pub struct Repeatable {
+    /// Any text of your choice. The same call with the same text gives the first one's answer, and is
+    /// not done twice.
+    #[arg(long, value_name = "ID", display_order = 850)]
+    pub request: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SizeFlags {
+    /// Cores and GiB of memory: small is 2 and 4, medium 4 and 8, large 8 and 16.
+    #[arg(long, value_parser = PossibleValuesParser::new(Preset::VARIANTS).try_map(|name| name.parse::<Preset>()))]
+    size: Option<Preset>,
+    /// How many cores' worth of time it may use.
+    #[arg(long)]
+    cores: Option<u32>,
+    /// Its memory, such as 8 or 0.5.
+    #[arg(long = "memory-gib", value_name = "GIB", value_parser = gib_as_mib)]
+    memory_mib: Option<u32>,
+    /// How much its disk may hold, its system included.
+    #[arg(long, value_name = "GIB")]
+    disk_gib: Option<u32>,
+}
+
+impl SizeFlags {
+    pub fn request(&self) -> SizeRequest {
+        SizeRequest {
+            preset: self.size,
+            cores: self.cores,
+            memory_mib: self.memory_mib,
+            disk_gib: self.disk_gib,
+        }
+    }
+}
+
+fn gib_as_mib(text: &str) -> Result<u32, &'static str> {
+    let mib = text.parse::<f64>().ok().and_then(|gib| format!("{:.0}", gib * 1024.0).parse().ok());
+    mib.ok_or("give a number of GiB, such as 8 or 0.5")
+}

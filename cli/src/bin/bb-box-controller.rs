@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    bb_box_controller::program::main()
+}

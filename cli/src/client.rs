@@ -1,0 +1,146 @@
+//! Calls the controller of this home.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bb_box_protocol::api::*;
+use bb_box_protocol::host::daemon::Daemon;
+use bb_box_protocol::host::home::Home;
+use bb_box_protocol::host::stored;
+use bb_box_protocol::model::{Failure, OperationId, Printable};
+use reqwest::{RequestBuilder, Response, StatusCode, header};
+
+use crate::arguments::Repeatable;
+use crate::ui::Ui;
+
+/// How long a call in flight waits for a controller that went away.
+const RESTART_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Client {
+    home: Home,
+    http: reqwest::Client,
+}
+
+impl Client {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            home: Home::from_environment()?,
+            http: reqwest::Client::builder().no_proxy().build()?,
+        })
+    }
+
+    /// `None` while no controller runs: its port may then be another program's, which must not get
+    /// the credential.
+    fn post(&self, path: &str) -> Result<Option<RequestBuilder>> {
+        if Daemon::Controller.pid(&self.home)?.is_none() {
+            return Ok(None);
+        }
+        let file: Option<ClientFile> = stored::load(&self.home.client_file())?;
+        Ok(file.map(|file| self.http.post(file.url + path).bearer_auth(file.credential)))
+    }
+
+    fn not_running(&self) -> Failure {
+        Failure::later(
+            format!("BB Box is not running in {}", self.home.path().display()),
+            "Start it with `bb-box up`.",
+        )
+    }
+
+    pub async fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
+        let request = self.post(C::PATH)?.ok_or_else(|| self.not_running())?;
+        Ok(exchange::<C>(request, call).await.map_err(no_answer)??)
+    }
+
+    /// Repeats a call until the controller answers it. `None` if it stays away.
+    async fn call_across_restarts<C: Call>(&self, call: &C) -> Result<Option<C::Reply>> {
+        let mut away_since = None;
+        while away_since.is_none_or(|since: Instant| since.elapsed() < RESTART_PATIENCE) {
+            if let Some(request) = self.post(C::PATH)?
+                && let Ok(answer) = exchange::<C>(request, call).await
+            {
+                return Ok(Some(answer?));
+            }
+            away_since.get_or_insert_with(Instant::now);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(None)
+    }
+
+    pub async fn check(&self, request: OperationRequest) -> Result<CheckedPlan> {
+        self.call(&Check { request }).await
+    }
+
+    /// Runs an operation to its end, showing its progress if it is slow.
+    pub async fn operate(
+        &self,
+        ui: &Ui,
+        request: OperationRequest,
+        repeatable: &Repeatable,
+    ) -> Result<Report> {
+        Daemon::Controller.pid(&self.home)?.ok_or_else(|| self.not_running())?;
+        let key =
+            repeatable.request.clone().unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));
+        let id = OperationId::from_key(&key);
+        let unknown = || {
+            let next = format!(
+                "Run `bb-box up`. Then repeat this call with `--request {}` to learn the outcome.",
+                Printable(&key)
+            );
+            Failure::later("the controller stopped answering, so the outcome is not known", next)
+        };
+        let mut standing = self
+            .call_across_restarts(&Begin { id: id.clone(), request, fingerprint: None })
+            .await?;
+        let mut seen = None;
+        loop {
+            match standing.ok_or_else(unknown)? {
+                Standing::Done(report) => return Ok(*report).inspect(|report| ui.notes(report)),
+                Standing::Failed(failure) => return Err(failure.into()),
+                Standing::Running { progress } if seen.as_ref() == Some(&progress) => {}
+                Standing::Running { progress } => {
+                    ui.note(format!("{}…", Printable(seen.insert(progress))))
+                }
+            }
+            standing =
+                self.call_across_restarts(&Follow { id: id.clone(), seen: seen.clone() }).await?;
+        }
+    }
+
+    pub async fn open(&self, call: &OpenSession) -> Result<reqwest::Upgraded> {
+        let request = self.post(OpenSession::PATH)?.ok_or_else(|| self.not_running())?;
+        let request = request
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, OpenSession::PROTOCOL);
+        let response = request.json(call).send().await.map_err(no_answer)?;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(refusal_in(response).await.map_err(no_answer)?.into());
+        }
+        response.upgrade().await.context("cannot open the session")
+    }
+}
+
+/// The outer error is the transport's, and the inner one the controller's answer.
+async fn exchange<C: Call>(
+    request: RequestBuilder,
+    call: &C,
+) -> reqwest::Result<Result<C::Reply, Failure>> {
+    let response = request.json(call).send().await?;
+    if response.status().is_success() {
+        response.json().await.map(Ok)
+    } else {
+        refusal_in(response).await.map(Err)
+    }
+}
+
+async fn refusal_in(response: Response) -> reqwest::Result<Failure> {
+    response.json().await
+}
+
+fn no_answer(error: reqwest::Error) -> Failure {
+    let cause = anyhow::Error::new(error.without_url());
+    Failure::later(
+        format!("the controller did not answer: {}", cause.root_cause()),
+        "Run `bb-box up`, then try again.",
+    )
+}

@@ -1,0 +1,131 @@
+use std::fs;
+
+use anyhow::Result;
+use bb_box_protocol::api::{BoxView, ListBoxes, ListSnapshots, SnapshotView};
+use bb_box_protocol::host::daemon::Daemon;
+use bb_box_protocol::host::home::{Home, if_present};
+use bb_box_protocol::model::Failure;
+use serde::Serialize;
+use serde_json::json;
+
+use super::up::{as_root, lock};
+use crate::client::Client;
+use crate::ui::{self, Ui};
+
+#[derive(clap::Args)]
+pub struct Down {
+    /// Also remove all of this home: its boxes, snapshots, pool, network and records. Without --yes,
+    /// list what would go.
+    #[arg(long)]
+    purge: bool,
+    /// Really purge.
+    #[arg(long, requires = "purge")]
+    yes: bool,
+    /// Purge kept snapshots too.
+    #[arg(long, requires = "purge")]
+    delete_kept: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Contents {
+    boxes: Vec<BoxView>,
+    snapshots: Vec<SnapshotView>,
+}
+
+impl Down {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        let home = Home::from_environment()?;
+        let is_a_home = [
+            home.controller().join("install.json"),
+            home.agent(),
+            Daemon::Controller.lock_file(&home),
+        ]
+        .iter()
+        .any(|path| path.exists());
+        if !is_a_home {
+            return ui.result(&json!({ "purged": false }), || {
+                format!("There is no BB Box in {}.", home.path().display())
+            });
+        }
+        let _one_at_a_time = lock(&home)?;
+        if self.purge && !(self.yes && self.delete_kept) {
+            self.confirm(ui, &home, contents(client, &home).await?)?;
+        }
+        let needs_root =
+            if self.purge { home.agent().exists() } else { Daemon::Agent.pid(&home)?.is_some() };
+        if needs_root
+            && let status @ 1.. = as_root(&home, if self.purge { "purge" } else { "stop" }, &[])?
+        {
+            return Ok(status);
+        }
+        Daemon::Controller.stop(&home)?;
+        if !self.purge {
+            return ui.result(&json!({ "purged": false }), || {
+                "BB Box is down. Its boxes keep running.".to_owned()
+            });
+        }
+        remove_own_files(&home)?;
+        ui.result(&json!({ "purged": true }), || format!("Purged {}.", home.path().display()))
+    }
+
+    fn confirm(&self, ui: &Ui, home: &Home, contents: Contents) -> Result<()> {
+        let kept =
+            contents.snapshots.iter().filter(|snapshot| snapshot.kept_until.is_some()).count();
+        if self.yes && kept == 0 {
+            return Ok(());
+        }
+        ui.result(&contents, || {
+            let boxes =
+                contents.boxes.iter().map(|view| format!("\n  the box {}", ui::argument(view)));
+            let snapshots = contents.snapshots.iter().map(|view| {
+                let keep =
+                    view.kept_until.map(|date| format!(", kept until {date}")).unwrap_or_default();
+                format!("\n  the snapshot \"{}\" of {}{keep}", view.name, view.r#box)
+            });
+            format!(
+                "A purge removes the pool, network and records of {}{}",
+                home.path().display(),
+                boxes.chain(snapshots).collect::<String>()
+            )
+        })?;
+        let flags = if kept > 0 { "--yes --delete-kept" } else { "--yes" };
+        Err(Failure::refused(
+            "nothing was removed",
+            format!("To remove all that for good, run `bb-box down --purge {flags}`."),
+        )
+        .into())
+    }
+}
+
+/// Only the controller can read the records, so one that is not running is started for this.
+async fn contents(client: &Client, home: &Home) -> Result<Contents> {
+    let was_down = Daemon::Controller.pid(home)?.is_none();
+    if was_down {
+        Daemon::Controller.spawn(home).map_err(|error| Failure {
+            next: "To purge without knowing what goes, give --yes --delete-kept.".to_owned(),
+            ..Failure::from(error)
+        })?;
+    }
+    let boxes = client.call(&ListBoxes { all: true, thread: None }).await;
+    let snapshots = client.call(&ListSnapshots { all: true, ..Default::default() }).await;
+    if was_down {
+        Daemon::Controller.stop(home)?;
+    }
+    Ok(Contents { boxes: boxes?, snapshots: snapshots? })
+}
+
+/// The home may be a folder that holds other things, which stay.
+fn remove_own_files(home: &Home) -> Result<()> {
+    let database =
+        ["", "-wal", "-shm"].map(|suffix| home.path().join(format!("snapshots.db{suffix}")));
+    let of_daemons = [Daemon::Controller, Daemon::Agent]
+        .map(|daemon| [daemon.log_file(home), daemon.lock_file(home)]);
+    for file in database.iter().chain(of_daemons.as_flattened()) {
+        if_present(fs::remove_file(file))?;
+    }
+    if home.controller().join("install.json").exists() {
+        fs::remove_dir_all(home.controller())?;
+    }
+    fs::remove_dir(home.path()).ok();
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! One file for each command, or for a few small ones. A doc comment here is the command's help.
+
+mod acquire;
+mod copy;
+mod down;
+mod forward;
+mod inspect;
+mod lifecycle;
+mod option;
+mod run;
+mod snapshot;
+mod up;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::client::Client;
+use crate::ui::Ui;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start the controller and the local agent, and set up whatever is missing. Safe to repeat.
+    ///
+    /// The agent needs root, so this asks for sudo for the agent alone. After a reboot it brings back
+    /// the boxes that ran.
+    Up(up::Up),
+    /// Stop the controller and the agent. Boxes keep running.
+    Down(down::Down),
+    /// Make a new box. It returns when the box is ready for commands.
+    Acquire(acquire::Acquire),
+    /// Run a command in a box, as the user `box`.
+    ///
+    /// It passes on stdin and signals, and exits as the command did. Its own failures are 125.
+    /// Three interrupts in a row give up on a command that ignores them.
+    Run(run::Run),
+    /// Open a login shell in a box.
+    Shell(run::Shell),
+    /// Copy a file or folder into or out of a box, as `cp -r` would.
+    ///
+    /// Setuid bits, devices and FIFOs are left out, and nothing is written outside the target.
+    Copy(copy::Copy),
+    /// Make ports of a box reachable on this machine's loopback, until interrupted.
+    Forward(forward::Forward),
+    /// List boxes.
+    List(inspect::List),
+    /// Show a box's facts.
+    Status(inspect::Status),
+    /// Show what has happened to a box.
+    Log(inspect::Log),
+    /// Start a stopped box.
+    Start(lifecycle::Simple),
+    /// Shut a box down. Its disk and snapshots stay.
+    Stop(lifecycle::Simple),
+    /// Change a box's cores, memory or disk, without a restart.
+    Resize(lifecycle::Resize),
+    /// Delete a box with its snapshots. Its forks stay.
+    Release(lifecycle::Simple),
+    /// Take, list, delete, restore and fork snapshots.
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
+    /// Show and change options.
+    #[command(subcommand)]
+    Option(option::Options),
+}
+
+impl Command {
+    /// Returns the exit status.
+    pub async fn run(self, ui: &Ui) -> Result<u8> {
+        let client = &Client::new()?;
+        match self {
+            Self::Up(command) => command.run(ui, client).await,
+            Self::Down(command) => command.run(ui, client).await,
+            Self::Acquire(command) => command.run(ui, client).await,
+            Self::Run(command) => command.run(ui, client).await,
+            Self::Shell(command) => command.run(client).await,
+            Self::Copy(command) => command.run(ui, client).await,
+            Self::Forward(command) => command.run(ui, client).await,
+            Self::List(command) => command.run(ui, client).await,
+            Self::Status(command) => command.run(ui, client).await,
+            Self::Log(command) => command.run(ui, client).await,
+            Self::Start(command) => command.start(ui, client).await,
+            Self::Stop(command) => command.stop(ui, client).await,
+            Self::Resize(command) => command.run(ui, client).await,
+            Self::Release(command) => command.release(ui, client).await,
+            Self::Snapshot(command) => command.run(ui, client).await,
+            Self::Option(command) => command.run(ui, client).await,
+        }
+    }
+}

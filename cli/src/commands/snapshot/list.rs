@@ -1,0 +1,70 @@
+use anyhow::Result;
+use bb_box_protocol::api::{ListSnapshots, SnapshotView};
+use bb_box_protocol::model::Taker;
+
+use crate::arguments::Whose;
+use crate::client::Client;
+use crate::ui::{self, Ui};
+
+#[derive(clap::Args)]
+pub struct List {
+    /// One box's name or ID. The default is all of your machines.
+    #[arg(value_name = "BOX")]
+    target: Option<String>,
+    /// Every thread's too, and those of boxes that were released.
+    #[arg(long, conflicts_with_all = ["target", "thread", "machine"])]
+    all: bool,
+    /// Only kept ones.
+    #[arg(long)]
+    kept: bool,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+impl List {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        let call = ListSnapshots {
+            r#box: self.target,
+            thread: self.whose.thread,
+            all: self.all,
+            kept: self.kept,
+        };
+        let snapshots = client.call(&call).await?;
+        if snapshots.is_empty() {
+            ui.hint("There are no snapshots here. Take one with `bb-box snapshot take <box>`.");
+        }
+        ui.result(&snapshots, || {
+            ui::table(
+                &["BOX", "NAME", "ID", "STATE", "TAKEN", "BY", "HOLDS", "SIZE", "REMARKS"],
+                snapshots.iter().map(row),
+            )
+        })
+    }
+}
+
+fn row(view: &SnapshotView) -> Vec<String> {
+    let thread =
+        view.thread.as_ref().map(|thread| format!(" (thread {thread})")).unwrap_or_default();
+    let remarks = [
+        view.undo.then(|| "undo".to_owned()),
+        view.kept_until.map(|date| format!("kept until {date}")),
+        view.box_released.then(|| "its box was released".to_owned()),
+        view.unflushed.as_ref().map(|_| "may miss the last writes".to_owned()),
+        view.not_fork_safe.as_ref().map(|_| "not fork-safe".to_owned()),
+        view.note.as_ref().map(|note| format!("note: {note}")),
+    ];
+    vec![
+        format!("{}{thread}", view.r#box),
+        view.name.to_string(),
+        view.id.to_string(),
+        view.state.to_string(),
+        ui::when(view.taken_at),
+        match &view.taken_by {
+            Taker::Person => "you".to_owned(),
+            Taker::Agent(thread) => format!("the agent of {thread}"),
+        },
+        if view.memory { "disk, memory" } else { "disk" }.to_owned(),
+        view.size_bytes.map(|size| size.to_string()).unwrap_or_default(),
+        remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),
+    ]
+}

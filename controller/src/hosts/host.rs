@@ -1,0 +1,174 @@
+//! One link to one agent.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use bb_box_protocol::model::{Abilities, BackendId, BoxId, CommandId, Failure, HostName, Room};
+use bb_box_protocol::wire::command::{Envelope, Outcome};
+use bb_box_protocol::wire::frame::{self, Duplex};
+use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Reply, Request, Usage};
+use bb_box_protocol::wire::session::Session;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const READ_DEADLINE: Duration = Duration::from_secs(5);
+const LONG_READ_DEADLINE: Duration = Duration::from_secs(60);
+
+/// A connection on which streams can be opened.
+#[async_trait]
+pub trait Link: Send + Sync {
+    async fn open(&self) -> io::Result<Box<dyn Duplex>>;
+
+    fn close(&self);
+}
+
+pub struct Host {
+    pub name: HostName,
+    pub hello: Hello,
+    run: u64,
+    link: Box<dyn Link>,
+    closed: CancellationToken,
+    /// How many sweeps have been asked for, and up to which of those they have been made.
+    pub sweeps_asked: watch::Sender<u64>,
+    pub sweeps_made: watch::Sender<u64>,
+}
+
+pub fn silent(name: &HostName) -> Failure {
+    Failure::later(
+        format!("the agent of the host {name} does not answer"),
+        "Start it with `bb-box up`, then try again.",
+    )
+}
+
+impl Host {
+    pub fn new(name: HostName, hello: Hello, run: u64, link: Box<dyn Link>) -> Self {
+        let (sweeps_asked, sweeps_made) = (watch::Sender::new(1), watch::Sender::new(0));
+        Self { name, hello, run, link, closed: CancellationToken::new(), sweeps_asked, sweeps_made }
+    }
+
+    pub fn close(&self) {
+        self.closed.cancel();
+        self.link.close();
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    pub fn ask_for_sweep(&self) {
+        self.sweeps_asked.send_modify(|count| *count += 1);
+    }
+
+    /// Waits until the records have caught up with all that the host has reported so far.
+    pub async fn swept(&self) {
+        let asked = *self.sweeps_asked.borrow();
+        let mut made = self.sweeps_made.subscribe();
+        self.closed
+            .run_until_cancelled(async { drop(made.wait_for(|made| *made >= asked).await) })
+            .await;
+    }
+
+    pub fn abilities(&self, backend: &BackendId) -> Result<&Abilities, Failure> {
+        let found = self
+            .hello
+            .backends
+            .iter()
+            .find(|(id, _)| id == backend)
+            .map(|(_, abilities)| abilities);
+        found.ok_or_else(|| {
+            Failure::later(
+                format!("the host {} has no backend {backend}", self.name),
+                "Set it up on the host again.",
+            )
+        })
+    }
+
+    async fn send(&self, request: &Request) -> io::Result<Box<dyn Duplex>> {
+        let mut stream = self.link.open().await?;
+        frame::write(&mut stream, request).await?;
+        Ok(stream)
+    }
+
+    /// An error means that the outcome is not known.
+    pub async fn command(
+        &self,
+        envelope: &Envelope,
+        delivery: Delivery,
+        on_progress: impl Fn(String),
+    ) -> Result<Outcome> {
+        let mut stream = self
+            .send(&Request::Command {
+                run: self.run,
+                envelope: Box::new(envelope.clone()),
+                delivery,
+            })
+            .await?;
+        loop {
+            match frame::read(&mut stream).await? {
+                Reply::Progress(text) => on_progress(text),
+                Reply::Outcome(outcome) => return Ok(outcome),
+                Reply::Failed(failure) => return Err(failure.into()),
+                _ => bail!("the agent did not take the command"),
+            }
+        }
+    }
+
+    /// If this is lost, the agent forgets the command at its next welcome.
+    pub async fn acknowledge(&self, id: CommandId) {
+        self.send(&Request::Acknowledge(id)).await.ok();
+    }
+
+    async fn ask(
+        &self,
+        request: Request,
+        deadline: Duration,
+    ) -> Result<(Reply, Box<dyn Duplex>), Failure> {
+        let exchange = async {
+            let mut stream = self.send(&request).await?;
+            io::Result::Ok((frame::read(&mut stream).await?, stream))
+        };
+        match tokio::time::timeout(deadline, exchange).await {
+            Ok(Ok((Reply::Failed(failure), _))) => Err(failure),
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) | Err(_) => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn inventory(&self, backend: &BackendId) -> Result<Inventory, Failure> {
+        match self.ask(Request::Inventory(backend.clone()), LONG_READ_DEADLINE).await? {
+            (Reply::Inventory(inventory), _) => Ok(inventory),
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn room(&self, backend: &BackendId) -> Result<Room, Failure> {
+        match self.ask(Request::Room(backend.clone()), READ_DEADLINE).await? {
+            (Reply::Room(room), _) => Ok(room),
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn usage(&self, backend: &BackendId, id: &BoxId) -> Result<Usage, Failure> {
+        match self.ask(Request::Inspect(backend.clone(), id.clone()), READ_DEADLINE).await? {
+            (Reply::Usage(usage), _) => Ok(usage),
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn open(
+        &self,
+        backend: &BackendId,
+        id: &BoxId,
+        session: Session,
+    ) -> Result<Box<dyn Duplex>, Failure> {
+        match self
+            .ask(Request::Open(backend.clone(), id.clone(), session), LONG_READ_DEADLINE)
+            .await?
+        {
+            (Reply::Opened, stream) => Ok(stream),
+            _ => Err(silent(&self.name)),
+        }
+    }
+}

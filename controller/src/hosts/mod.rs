@@ -1,0 +1,129 @@
+//! The hosts that are connected now.
+
+mod host;
+pub(crate) mod quic;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use bb_box_protocol::model::{Failure, HostName};
+use bb_box_protocol::wire::frame::{self, Duplex};
+use bb_box_protocol::wire::handshake;
+use bb_box_protocol::wire::link::{Event, Hello, Welcome};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub(crate) use self::host::Host;
+pub use self::host::Link;
+use crate::Controller;
+
+/// How long after the controller's start a call waits for a host, whose agent is dialling again.
+const RECONNECT_GRACE: Duration = Duration::from_secs(4);
+
+pub(crate) struct Hosts {
+    online: watch::Sender<BTreeMap<HostName, Arc<Host>>>,
+    /// This controller run's number. An agent refuses commands of earlier runs.
+    run: AtomicU64,
+    started: Instant,
+}
+
+impl Hosts {
+    pub fn new(run: u64) -> Self {
+        Self { online: watch::Sender::default(), run: run.into(), started: Instant::now() }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Host>> {
+        self.online.borrow().values().cloned().collect()
+    }
+
+    pub fn if_online(&self, name: &HostName) -> Option<Arc<Host>> {
+        self.online.borrow().get(name).cloned()
+    }
+
+    pub async fn when_online(&self, name: &HostName) -> Arc<Host> {
+        let mut changes = self.online.subscribe();
+        loop {
+            if let Some(host) = self.if_online(name) {
+                return host;
+            }
+            changes.changed().await.ok();
+        }
+    }
+
+    /// Waits until this link is no longer the host's.
+    pub async fn when_replaced(&self, host: &Arc<Host>) {
+        let is_current = |hosts: &BTreeMap<_, Arc<Host>>| {
+            hosts.get(&host.name).is_some_and(|current| Arc::ptr_eq(current, host))
+        };
+        self.online.subscribe().wait_for(|hosts| !is_current(hosts)).await.ok();
+    }
+
+    /// Refuses at once if the host is away, except just after a restart.
+    pub async fn reach(&self, name: &HostName) -> Result<Arc<Host>, Failure> {
+        tokio::time::timeout_at(self.started + RECONNECT_GRACE, self.when_online(name))
+            .await
+            .map_err(|_| host::silent(name))
+    }
+
+    /// Waits for the first host, only just after a restart.
+    pub async fn reach_any(&self) -> Vec<Arc<Host>> {
+        let mut changes = self.online.subscribe();
+        tokio::time::timeout_at(
+            self.started + RECONNECT_GRACE,
+            changes.wait_for(|hosts| !hosts.is_empty()),
+        )
+        .await
+        .ok();
+        self.all()
+    }
+}
+
+impl Controller {
+    /// Serves an agent whose certificate names `name`, until its link ends.
+    pub async fn serve_agent(
+        self: &Arc<Self>,
+        name: HostName,
+        mut control: Box<dyn Duplex>,
+        link: Box<dyn Link>,
+    ) -> Result<()> {
+        handshake::exchange(&mut control).await?;
+        let hello: Hello = frame::read(&mut control).await?;
+        // Nothing may be acknowledged to this host between the list below and its new link.
+        if let Some(earlier) = self.hosts.if_online(&name) {
+            earlier.close();
+        }
+        // A controller that lost its database learns here how far its runs had come.
+        if hello.last_run > self.hosts.run.load(Ordering::Relaxed) {
+            let run = self.database.write(|records| records.begin_run(hello.last_run))?;
+            self.hosts.run.fetch_max(run, Ordering::Relaxed);
+        }
+        let run = self.hosts.run.load(Ordering::Relaxed);
+        let operations = self.database.read(|records| records.unfinished_operations())?;
+        let pending = operations
+            .into_iter()
+            .filter(|operation| operation.host == name)
+            .map(|operation| operation.pending.envelope.id);
+        frame::write(&mut control, &Welcome { run, pending: pending.collect() }).await?;
+
+        let host = Arc::new(Host::new(name.clone(), hello, run, link));
+        self.hosts.online.send_modify(|hosts| drop(hosts.insert(name.clone(), Arc::clone(&host))));
+        tracing::info!("the host {name} is connected");
+        let events = async {
+            while let Ok(Event::GuestStopped) = frame::read(&mut control).await {
+                host.ask_for_sweep();
+            }
+        };
+        tokio::select! {
+            () = events => {}
+            () = self.keep_sweeping(&host) => {}
+            () = host.closed() => {}
+        }
+        host.close();
+        self.hosts.online.send_modify(|hosts| hosts.retain(|_, other| !Arc::ptr_eq(other, &host)));
+        tracing::info!("the host {name} is gone");
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! The controller holds the records and the policy. It knows no provider's name or ways, and needs
+//! no root.
+//!
+//! A call comes in through [`api`], `operations` gathers the facts, a pure function in `rules` makes
+//! the plan, and a saga in `sagas` carries it out on a host, one recorded command at a time.
+
+mod api;
+mod config;
+pub mod hosts;
+mod install;
+mod operations;
+pub mod program;
+mod queries;
+mod records;
+mod rules;
+mod sagas;
+mod sessions;
+mod sweep;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bb_box_protocol::host::home::{Home, create_private_folder};
+use bb_box_protocol::model::InstallId;
+use jiff::ZonedDateTime;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+
+use self::config::ConfigFile;
+use self::hosts::Hosts;
+use self::operations::Underway;
+use self::records::Database;
+use self::sessions::Sessions;
+
+/// What the controller takes from its surroundings. A test gives it a fake clock and a seed.
+pub struct Surroundings {
+    pub clock: Box<dyn Fn() -> ZonedDateTime + Send + Sync>,
+    pub rng: StdRng,
+}
+
+pub struct Controller {
+    install: InstallId,
+    database: Database,
+    config: ConfigFile,
+    hosts: Hosts,
+    underway: Underway,
+    sessions: Sessions,
+    clock: Box<dyn Fn() -> ZonedDateTime + Send + Sync>,
+    rng: Mutex<StdRng>,
+}
+
+impl Controller {
+    /// Opens the records, and resumes every operation that an earlier run left unfinished.
+    pub fn open(home: &Path, install: InstallId, surroundings: Surroundings) -> Result<Arc<Self>> {
+        let home = Home::at(home)?;
+        create_private_folder(&home.controller())?;
+        let database = Database::open(&home.database())?;
+        let run = database.write(|records| records.begin_run(0))?;
+        let controller = Arc::new(Self {
+            install,
+            database,
+            config: ConfigFile::open(home.controller().join("config.json"))?,
+            hosts: Hosts::new(run),
+            underway: Underway::default(),
+            sessions: Sessions::default(),
+            clock: surroundings.clock,
+            rng: Mutex::new(surroundings.rng),
+        });
+        controller.resume_operations()?;
+        Ok(controller)
+    }
+
+    fn now(&self) -> ZonedDateTime {
+        (self.clock)()
+    }
+}

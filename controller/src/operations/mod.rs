@@ -1,0 +1,195 @@
+//! From a request to a running saga: gather the facts, make the plan, record the first step.
+
+mod facts;
+pub mod holds;
+mod underway;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bb_box_protocol::api::{Begin, Check, CheckedPlan, Follow, OperationRequest, Plan, Standing};
+use bb_box_protocol::model::{Digest, Failure, OperationId};
+use bb_box_protocol::wire::link::Delivery;
+use tokio::time::{Instant, timeout_at};
+
+use self::facts::{HostFacts, Planned};
+pub use self::underway::Underway;
+use crate::Controller;
+use crate::records::{Operation, Records};
+use crate::sagas::runner::{Runner, pending_step};
+use crate::sagas::{self, Context, Saga};
+
+/// A quick operation answers before this, and so shows no progress.
+const QUIET_TIME: Duration = Duration::from_millis(500);
+const LONGEST_POLL: Duration = Duration::from_secs(30);
+
+fn fingerprint(plan: &Plan) -> Result<String> {
+    Ok(Digest::of(serde_json::to_vec(plan)?).as_str().to_owned())
+}
+
+enum Attempt {
+    Begun(Box<Operation>),
+    /// It was begun by an earlier call.
+    Known,
+    /// Another operation has the box for the moment.
+    Wait,
+}
+
+impl Controller {
+    pub async fn check(&self, call: Check) -> Result<CheckedPlan> {
+        loop {
+            let changed = self.underway.next_change();
+            let from_hosts = self.ask_hosts(&call.request).await?;
+            if let Some(Planned { plan, .. }) =
+                self.database.read(|records| self.plan(&call.request, &from_hosts, records))?
+            {
+                return Ok(CheckedPlan { fingerprint: fingerprint(&plan)?, plan });
+            }
+            changed.await;
+        }
+    }
+
+    pub async fn begin(self: &Arc<Self>, call: Begin) -> Result<Standing> {
+        let id = call.id.clone();
+        self.launch(call).await?;
+        self.follow(Follow { id, seen: None }).await
+    }
+
+    /// Returns once the operation is recorded. It waits its turn behind others on the same box.
+    pub(crate) async fn launch(self: &Arc<Self>, call: Begin) -> Result<()> {
+        while !self.database.read(|records| is_known(&call, records))? {
+            let changed = self.underway.next_change();
+            let from_hosts = self.ask_hosts(&call.request).await?;
+            if self.try_launch(&call, &from_hosts)? {
+                break;
+            }
+            // Bounded, to notice a host that goes away while its operation holds the box.
+            tokio::time::timeout(Duration::from_secs(5), changed).await.ok();
+        }
+        Ok(())
+    }
+
+    fn try_launch(self: &Arc<Self>, call: &Begin, from_hosts: &HostFacts) -> Result<bool> {
+        // Held until the runner is listed, so that no call finds the record without it.
+        let mut table = self.underway.lock();
+        match self
+            .database
+            .write(|records| self.record_beginning(call, from_hosts, &table.parked(), records))?
+        {
+            Attempt::Begun(operation) => {
+                table.supersede(operation.saga.subject());
+                self.spawn(*operation, Delivery::First, &mut table);
+                Ok(true)
+            }
+            Attempt::Known => Ok(true),
+            Attempt::Wait => Ok(false),
+        }
+    }
+
+    fn record_beginning(
+        &self,
+        call: &Begin,
+        from_hosts: &HostFacts,
+        parked: &[OperationId],
+        records: &Records,
+    ) -> Result<Attempt> {
+        if is_known(call, records)? {
+            return Ok(Attempt::Known);
+        }
+        let Some(Planned { plan, facts, supersedes }) =
+            self.plan(&call.request, from_hosts, records)?
+        else {
+            return Ok(Attempt::Wait);
+        };
+        if call
+            .fingerprint
+            .as_ref()
+            .is_some_and(|expected| fingerprint(&plan).ok().as_ref() != Some(expected))
+        {
+            return Err(Failure::refused(
+                "the plan has changed since it was checked, so nothing was done",
+                "Check it again.",
+            )
+            .into());
+        }
+        let cx = Context { records, controller: self, operation: &call.id, now: self.now() };
+        if let Some(stuck) = supersedes {
+            if !parked.contains(&stuck.id) {
+                return Ok(Attempt::Wait);
+            }
+            let failure = Failure::failed(
+                "it could not be finished, and its box was released",
+                "Nothing more is needed.",
+            );
+            records.end_operation(&stuck, Standing::Failed(failure), cx.time())?;
+        }
+        let saga = sagas::begin(plan, &call.request, facts.as_ref(), &cx)?;
+        let subject = records.get_box(saga.subject())?;
+        let pending = pending_step(&saga, subject.backend, &cx)?;
+        let operation = Operation {
+            id: call.id.clone(),
+            request: call.request.clone(),
+            host: subject.host,
+            saga,
+            pending,
+        };
+        records.save_operation(&operation)?;
+        Ok(Attempt::Begun(Box::new(operation)))
+    }
+
+    pub(crate) fn resume_operations(self: &Arc<Self>) -> Result<()> {
+        let mut table = self.underway.lock();
+        for operation in self.database.read(|records| records.unfinished_operations())? {
+            self.spawn(operation, Delivery::Repeat, &mut table);
+        }
+        Ok(())
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        operation: Operation,
+        delivery: Delivery,
+        table: &mut underway::Table,
+    ) {
+        let standing = table.add(&operation);
+        tokio::spawn(Runner { controller: Arc::clone(self), operation, standing }.run(delivery));
+    }
+
+    pub async fn follow(&self, call: Follow) -> Result<Standing> {
+        let Some(mut standing) = self.underway.watch(&call.id) else {
+            let unknown = || {
+                Failure::not_found(
+                    format!("there is no record of the operation {}", call.id),
+                    "See how the box stands with `bb-box status`.",
+                )
+            };
+            return Ok(self
+                .database
+                .read(|records| records.ended_operation(&call.id))?
+                .ok_or_else(unknown)?
+                .standing);
+        };
+        let began = Instant::now();
+        let has_ended = |standing: &Standing| !matches!(standing, Standing::Running { .. });
+        let has_news = |standing: &Standing| !matches!(standing, Standing::Running { progress } if Some(progress) == call.seen.as_ref());
+        timeout_at(began + QUIET_TIME, standing.wait_for(has_ended)).await.ok();
+        timeout_at(began + LONGEST_POLL, standing.wait_for(has_news)).await.ok();
+        Ok(standing.borrow().clone())
+    }
+}
+
+/// Whether this ID has been begun, by the same request.
+fn is_known(call: &Begin, records: &Records) -> Result<bool> {
+    let unfinished = records.unfinished_operation(&call.id)?.map(|operation| operation.request);
+    let earlier: Option<OperationRequest> =
+        unfinished.or(records.ended_operation(&call.id)?.map(|ended| ended.request));
+    if earlier.as_ref().is_some_and(|earlier| *earlier != call.request) {
+        return Err(Failure::refused(
+            "that request ID was used for another request",
+            "Give each different request an ID of its own.",
+        )
+        .into());
+    }
+    Ok(earlier.is_some())
+}

@@ -1,0 +1,143 @@
+//! The runners of this controller run, for calls to follow and for the sweep to keep clear of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bb_box_protocol::api::Standing;
+use bb_box_protocol::model::{BoxId, HostName, OperationId};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{oneshot, watch};
+
+use crate::hosts::Host;
+use crate::records::Operation;
+use crate::sagas::Saga;
+
+/// Lock it before the database, never after.
+#[derive(Default)]
+pub struct Underway {
+    table: Mutex<Table>,
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    runners: BTreeMap<OperationId, Entry>,
+    /// For each host being swept, the boxes that have had an operation since its inventory was asked for.
+    disturbed: BTreeMap<HostName, BTreeSet<BoxId>>,
+    /// Boxes that a sweep had to pass over, and that need another when their operation ends.
+    unswept: BTreeSet<BoxId>,
+}
+
+struct Entry {
+    host: HostName,
+    subject: BoxId,
+    standing: watch::Receiver<Standing>,
+    /// Present while the runner waits to try a stuck step again. Dropping it ends the runner.
+    wake: Option<oneshot::Sender<()>>,
+}
+
+impl Table {
+    pub fn add(&mut self, operation: &Operation) -> watch::Sender<Standing> {
+        let (sender, standing) =
+            watch::channel(Standing::Running { progress: operation.pending.progress.clone() });
+        let (host, subject) = (operation.host.clone(), operation.saga.subject().clone());
+        self.disturbed.entry(host.clone()).or_default().insert(subject.clone());
+        self.runners.insert(operation.id.clone(), Entry { host, subject, standing, wake: None });
+        sender
+    }
+
+    pub fn parked(&self) -> Vec<OperationId> {
+        self.runners
+            .iter()
+            .filter(|(_, entry)| entry.wake.is_some())
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    /// Ends the parked runner of a box that a new operation has taken over.
+    pub fn supersede(&mut self, subject: &BoxId) {
+        self.runners.retain(|_, entry| entry.subject != *subject || entry.wake.is_none());
+    }
+
+    /// Call it before asking a host for its inventory.
+    pub fn begin_sweep(&mut self, host: &HostName) {
+        let busy = self
+            .runners
+            .values()
+            .filter(|entry| entry.host == *host)
+            .map(|entry| entry.subject.clone());
+        self.disturbed.insert(host.clone(), busy.collect());
+    }
+
+    /// Whether the inventory may be out of date for this box. If so, it gets a later sweep.
+    pub fn must_pass_over(&mut self, host: &Host, id: &BoxId) -> bool {
+        if !self.disturbed.get(&host.name).is_some_and(|boxes| boxes.contains(id)) {
+            return false;
+        }
+        if self.runners.values().any(|entry| entry.subject == *id) {
+            self.unswept.insert(id.clone());
+        } else {
+            host.ask_for_sweep();
+        }
+        true
+    }
+}
+
+impl Underway {
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    pub fn watch(&self, id: &OperationId) -> Option<watch::Receiver<Standing>> {
+        self.lock().runners.get(id).map(|entry| entry.standing.clone())
+    }
+
+    /// Resolves when any operation moves on after this call.
+    pub fn next_change(&self) -> impl Future<Output = ()> + use<> {
+        let mut changes = self.changes.subscribe();
+        async move { drop(changes.changed().await) }
+    }
+
+    pub fn note_change(&self) {
+        self.changes.send_replace(());
+    }
+
+    pub fn remove(&self, operation: &Operation, host: &Host) {
+        let mut table = self.lock();
+        table.runners.remove(&operation.id);
+        if table.unswept.remove(operation.saga.subject()) {
+            host.ask_for_sweep();
+        }
+        self.note_change();
+    }
+
+    /// Resolves to true when the stuck step should be tried again, or false if it was superseded.
+    pub fn park(&self, id: &OperationId) -> impl Future<Output = bool> + use<> {
+        let (wake, woken) = oneshot::channel();
+        self.lock().runners.entry(id.clone()).and_modify(|entry| entry.wake = Some(wake));
+        self.note_change();
+        async { woken.await.is_ok() }
+    }
+
+    pub fn retry_stuck(&self, host: &HostName) {
+        for entry in self.lock().runners.values_mut().filter(|entry| entry.host == *host) {
+            entry.wake.take().map(|wake| wake.send(()));
+        }
+    }
+
+    /// Waits, up to a deadline, until the operations that run now have ended or are stuck.
+    pub async fn until_quiet(&self, deadline: Duration) {
+        let ids: Vec<_> = self.lock().runners.keys().cloned().collect();
+        let is_busy = || {
+            ids.iter()
+                .any(|id| self.lock().runners.get(id).is_some_and(|entry| entry.wake.is_none()))
+        };
+        let mut changes = self.changes.subscribe();
+        let wait = async {
+            while is_busy() {
+                changes.changed().await.ok();
+            }
+        };
+        tokio::time::timeout(deadline, wait).await.ok();
+    }
+}

@@ -1,0 +1,101 @@
+//! Snapshot records.
+
+use anyhow::{Context, Result};
+use bb_box_protocol::api::{SnapshotBrief, SnapshotState};
+use bb_box_protocol::host::stored;
+use bb_box_protocol::model::{BoxId, Bytes, Capture, SnapshotId, SnapshotLabel};
+use bb_box_protocol::wire::command::HeldSnapshot;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Records;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotRecord {
+    pub label: SnapshotLabel,
+    pub state: SnapshotState,
+    /// When it came into that state.
+    pub since: Timestamp,
+    /// `None` until its host has confirmed it.
+    pub capture: Option<Capture>,
+    pub size: Option<Bytes>,
+}
+
+impl SnapshotRecord {
+    pub fn being_taken(label: SnapshotLabel) -> Self {
+        Self {
+            since: label.taken_at,
+            label,
+            state: SnapshotState::BeingTaken,
+            capture: None,
+            size: None,
+        }
+    }
+
+    pub fn held(held: HeldSnapshot, now: Timestamp) -> Self {
+        let state = if held.complete { SnapshotState::Ready } else { SnapshotState::Incomplete };
+        Self { label: held.label, state, since: now, capture: Some(held.capture), size: held.size }
+    }
+
+    pub fn id(&self) -> &SnapshotId {
+        &self.label.id
+    }
+
+    /// Whether something of it may be on its host. Only then does it hold a name and a place.
+    pub fn exists(&self) -> bool {
+        !matches!(self.state, SnapshotState::Failed | SnapshotState::Lost)
+    }
+
+    pub fn brief(&self) -> SnapshotBrief {
+        SnapshotBrief {
+            id: self.label.id.clone(),
+            name: self.label.name.clone(),
+            taken_at: self.label.taken_at,
+        }
+    }
+}
+
+impl Records<'_> {
+    pub fn save_snapshot(&self, record: &SnapshotRecord) -> Result<()> {
+        let label = &record.label;
+        self.execute(
+            "INSERT INTO snapshots VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET record = ?4",
+            (
+                label.id.as_str(),
+                label.source.id.as_str(),
+                label.taken_at.as_microsecond(),
+                stored::encode(record)?,
+            ),
+        )
+    }
+
+    pub fn set_snapshot_state(
+        &self,
+        id: &SnapshotId,
+        state: SnapshotState,
+        since: Timestamp,
+    ) -> Result<()> {
+        self.save_snapshot(&SnapshotRecord { state, since, ..self.get_snapshot(id)? })
+    }
+
+    pub fn remove_snapshot(&self, id: &SnapshotId) -> Result<()> {
+        self.execute("DELETE FROM snapshots WHERE id = ?", [id.as_str()])
+    }
+
+    pub fn snapshot_if_any(&self, id: &SnapshotId) -> Result<Option<SnapshotRecord>> {
+        Ok(self.select("SELECT record FROM snapshots WHERE id = ?", [id.as_str()])?.pop())
+    }
+
+    pub fn get_snapshot(&self, id: &SnapshotId) -> Result<SnapshotRecord> {
+        self.snapshot_if_any(id)?.with_context(|| format!("the snapshot {id} has no record"))
+    }
+
+    /// Oldest first.
+    pub fn snapshots_of(&self, id: &BoxId) -> Result<Vec<SnapshotRecord>> {
+        self.select(
+            "SELECT record FROM snapshots WHERE box = ? ORDER BY taken_at, rowid",
+            [id.as_str()],
+        )
+    }
+}

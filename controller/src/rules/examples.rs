@@ -1,0 +1,85 @@
+//! Plain facts for the rules' tests to vary.
+
+use bb_box_protocol::api::{BoxState, SnapshotState};
+use bb_box_protocol::model::*;
+
+use super::{Facts, Offer};
+use crate::records::{BoxRecord, SnapshotRecord};
+
+pub const SIZE: Size = Size { cores: 2, memory_mib: 4096, disk_gib: 32 };
+
+pub fn offer() -> Offer {
+    Offer {
+        host: "local".parse().unwrap(),
+        backend: "local".parse().unwrap(),
+        abilities: Abilities {
+            kinds: vec!["linux".to_owned()],
+            restore: Ok(RestoreMethod::ReplaceGuest),
+            memory_snapshots: Err("it is a container".to_owned()),
+            disk_limit: Ok(()),
+            least_reset_version: 10,
+            largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
+        },
+        room: Room { used: Bytes::gib(1), capacity: Bytes::gib(100), metadata_percent: None },
+    }
+}
+
+pub fn facts() -> Facts {
+    let now: jiff::ZonedDateTime = "2026-10-29T10:42:00[UTC]".parse().unwrap();
+    let label = BoxLabel {
+        install: "inaaaaaaaaaaaa".parse().unwrap(),
+        id: "bxaaaaaaaaaaaa".parse().unwrap(),
+        name: "amber-fox".parse().unwrap(),
+        owner: Owner::Person,
+        kind: "linux".to_owned(),
+        size: SIZE,
+        created_at: now.timestamp(),
+        forked_from: None,
+    };
+    Facts {
+        now,
+        config: Default::default(),
+        subject: BoxRecord::new(label, offer().host, offer().backend, BoxState::Ready),
+        offer: offer(),
+        snapshots: Vec::new(),
+        open_sessions: Vec::new(),
+        usage: Default::default(),
+        name_is_taken: false,
+    }
+}
+
+pub fn fingerprints(machine: &str) -> Fingerprints {
+    let digest = Digest::of(machine);
+    Fingerprints {
+        machine_id: Some(digest.clone()),
+        host_keys: vec![digest.clone()],
+        dhcp_client_id: Some(digest),
+    }
+}
+
+pub fn snapshot(name: &str) -> SnapshotRecord {
+    let facts = facts();
+    let label = SnapshotLabel {
+        id: SnapshotId::random(&mut rand::rng()),
+        source: facts.subject.label,
+        name: name.parse().unwrap(),
+        note: None,
+        taken_at: facts.now.timestamp(),
+        taker: Taker::Person,
+        undo: false,
+        memory: false,
+        kept_until: None,
+    };
+    let fork_safety = ForkSafety::Safe { reset_version: 10, fingerprints: fingerprints("source") };
+    SnapshotRecord {
+        state: SnapshotState::Ready,
+        capture: Some(Capture { unflushed: None, fork_safety }),
+        ..SnapshotRecord::being_taken(label)
+    }
+}
+
+pub fn undo(name: &str) -> SnapshotRecord {
+    let mut record = snapshot(name);
+    record.label.undo = true;
+    record
+}

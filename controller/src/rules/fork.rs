@@ -1,0 +1,82 @@
+//! Which snapshots fork, and what the fork is.
+
+use bb_box_protocol::api::{BoxState, ForkPlan, ForkRequest, NewBoxPlan};
+use bb_box_protocol::model::{Bytes, Failure, ForkSafety, Owner};
+
+use super::{Facts, new_box, room};
+use crate::records::{BoxRecord, SnapshotRecord};
+
+pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failure> {
+    let snapshot = facts.ready_snapshot(&request.snapshot)?;
+    require_fork_safe(facts, snapshot)?;
+    new_box::require_free(request.name.as_ref(), facts.name_is_taken)?;
+    room::require(&facts.offer, &facts.config, Bytes(0))?;
+    let fork = NewBoxPlan {
+        name: request.name.clone(),
+        thread: owner_of_fork(&facts.subject, request).thread().cloned(),
+        kind: snapshot.label.source.kind.clone(),
+        size: snapshot.label.source.size,
+        host: facts.offer.host.clone(),
+        backend: facts.offer.backend.clone(),
+    };
+    Ok(ForkPlan { snapshot: snapshot.brief(), fork })
+}
+
+pub fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
+    if request.as_machine || source.state == BoxState::Released {
+        Owner::Person
+    } else {
+        source.label.owner.clone()
+    }
+}
+
+pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(), Failure> {
+    let needed = facts.offer.abilities.least_reset_version;
+    let why = match snapshot.capture.as_ref().map(|capture| &capture.fork_safety) {
+        Some(ForkSafety::Safe { reset_version, .. }) if *reset_version >= needed => return Ok(()),
+        Some(ForkSafety::Safe { reset_version, .. }) => {
+            format!("its identity reset was version {reset_version}, and a fork needs {needed}")
+        }
+        Some(ForkSafety::Unsafe { why }) => why.clone(),
+        None => "its identity reset was not read".to_owned(),
+    };
+    Err(Failure::refused(
+        format!("\"{}\" is not fork-safe: when it was taken, {why}", snapshot.label.name),
+        "Look at `bb-box-identity status` in the box, mend what it shows, and take a new snapshot.",
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::examples::{facts, snapshot};
+
+    fn request() -> ForkRequest {
+        ForkRequest { snapshot: "clean".to_owned(), ..Default::default() }
+    }
+
+    #[test]
+    fn a_fork_goes_to_its_sources_thread_unless_asked_for_as_a_machine() {
+        let mut facts = facts();
+        facts.snapshots = vec![snapshot("clean")];
+        facts.subject.label.owner = Owner::Thread("work".parse().unwrap());
+        assert_eq!(plan_fork(&facts, &request()).unwrap().fork.thread.unwrap().as_str(), "work");
+        assert_eq!(
+            plan_fork(&facts, &ForkRequest { as_machine: true, ..request() }).unwrap().fork.thread,
+            None
+        );
+    }
+
+    #[test]
+    fn a_reset_older_than_the_backend_needs_does_not_fork() {
+        let mut facts = facts();
+        facts.snapshots = vec![snapshot("clean")];
+        facts.offer.abilities.least_reset_version = 11;
+        assert!(
+            plan_fork(&facts, &request())
+                .unwrap_err()
+                .message
+                .ends_with("version 10, and a fork needs 11")
+        );
+    }
+}

@@ -1,0 +1,148 @@
+//! The check that a fork is another machine, made before it is handed over. Every item must be read
+//! and must pass.
+
+use std::net::IpAddr;
+
+use bb_box_protocol::model::{Fingerprints, MarkerState, Verdict};
+use bb_box_protocol::wire::command::Boot;
+
+/// Returns what is wrong. `source` was read at the take; `others` are other boxes' addresses.
+pub fn problems(boot: &Boot, source: &Fingerprints, others: &[IpAddr]) -> Vec<String> {
+    let (reading, status) = (&boot.identity, &boot.identity.status);
+    let mut found = Vec::new();
+    let mut require =
+        |is_met: bool, problem: &str| found.extend((!is_met).then(|| problem.to_owned()));
+
+    require(
+        status.boot == Verdict::Reset,
+        &format!("its boot said \"{}\", not \"reset\"", status.boot),
+    );
+    require(!status.pending, "its reset is unfinished");
+    require(reading.marker_is_own, "its marker does not name its own network cards");
+    require(
+        status.marker != MarkerState::Matches && status.marker_box.is_none(),
+        "its marker still names a box",
+    );
+    match &reading.remains {
+        Ok(remains) => {
+            require(!remains.bb_credentials, "it still holds BB's credentials");
+            require(!remains.access_file, "it still holds its source's access file");
+            require(!remains.tailnet_node, "it still holds a tailnet node");
+        }
+        Err(why) => require(false, &format!("its credentials could not be read: {why}")),
+    }
+    match &reading.fingerprints {
+        Ok(own) => {
+            require(
+                own.machine_id.is_some() && own.machine_id != source.machine_id,
+                "it has no machine ID of its own",
+            );
+            require(
+                !own.host_keys.iter().any(|key| source.host_keys.contains(key)),
+                "it has its source's SSH host key",
+            );
+            require(
+                source.host_keys.is_empty() || !own.host_keys.is_empty(),
+                "it has no SSH host key",
+            );
+            require(
+                own.dhcp_client_id.is_none() || own.dhcp_client_id != source.dhcp_client_id,
+                "it has its source's DHCP client ID",
+            );
+        }
+        Err(why) => require(false, &format!("its machine ID and keys could not be read: {why}")),
+    }
+    match &reading.addresses {
+        Ok(held) => {
+            require(held.contains(&boot.address), "it does not hold its own address");
+            require(
+                !held.iter().any(|address| others.contains(address)),
+                "it holds another box's address",
+            );
+        }
+        Err(why) => require(false, &format!("its addresses could not be read: {why}")),
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_box_protocol::model::{Digest, IdentityReading, Remains, ResetStatus};
+
+    use super::*;
+    use crate::rules::examples::fingerprints;
+
+    const OWN: [u8; 4] = [10, 0, 0, 3];
+    const SOURCE: [u8; 4] = [10, 0, 0, 2];
+
+    fn good_boot() -> Boot {
+        let status = ResetStatus {
+            version: 10,
+            enabled: true,
+            boot: Verdict::Reset,
+            marker: MarkerState::Incomplete,
+            armed: true,
+            pending: false,
+            marker_box: None,
+            source: None,
+        };
+        let identity = IdentityReading {
+            status,
+            marker_is_own: true,
+            fingerprints: Ok(fingerprints("fork")),
+            remains: Ok(Remains { bb_credentials: false, access_file: false, tailnet_node: false }),
+            addresses: Ok(vec![OWN.into()]),
+        };
+        Boot {
+            identity,
+            address: OWN.into(),
+            size: crate::rules::examples::SIZE,
+            warnings: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn each_item_refuses_the_fork_alone() {
+        let check = |boot: &Boot| problems(boot, &fingerprints("source"), &[SOURCE.into()]);
+        assert_eq!(check(&good_boot()), [""; 0]);
+
+        type Fault = fn(&mut IdentityReading);
+        let faults: [(Fault, &str); 18] = [
+            (|read| read.status.boot = Verdict::Kept, "said \"kept\""),
+            (|read| read.status.boot = Verdict::Unknown, "said \"unknown\""),
+            (|read| read.status.pending = true, "unfinished"),
+            (|read| read.marker_is_own = false, "its own network cards"),
+            (|read| read.status.marker_box = Some("bx".into()), "names a box"),
+            (|read| read.remains.as_mut().unwrap().bb_credentials = true, "BB's credentials"),
+            (|read| read.remains.as_mut().unwrap().access_file = true, "access file"),
+            (|read| read.remains.as_mut().unwrap().tailnet_node = true, "tailnet"),
+            (|read| read.remains = Err("x".into()), "credentials could not be read"),
+            (|read| read.fingerprints.as_mut().unwrap().machine_id = None, "machine ID"),
+            (
+                |read| read.fingerprints.as_mut().unwrap().machine_id = Some(Digest::of("source")),
+                "machine ID",
+            ),
+            (
+                |read| read.fingerprints.as_mut().unwrap().host_keys.push(Digest::of("source")),
+                "source's SSH",
+            ),
+            (|read| read.fingerprints.as_mut().unwrap().host_keys.clear(), "no SSH"),
+            (
+                |read| {
+                    read.fingerprints.as_mut().unwrap().dhcp_client_id = Some(Digest::of("source"))
+                },
+                "DHCP",
+            ),
+            (|read| read.fingerprints = Err("x".into()), "keys could not be read"),
+            (|read| read.addresses = Ok(Vec::new()), "its own address"),
+            (|read| read.addresses.as_mut().unwrap().push(SOURCE.into()), "another box's address"),
+            (|read| read.addresses = Err("x".into()), "addresses could not be read"),
+        ];
+        for (fault, expected) in faults {
+            let mut boot = good_boot();
+            fault(&mut boot.identity);
+            let found = check(&boot);
+            assert!(found.len() == 1 && found[0].contains(expected), "{expected}: {found:?}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What size a box gets.
+
+use bb_box_protocol::api::{Preset, ResizePlan, SizeRequest};
+use bb_box_protocol::model::{Bytes, Failure, Size};
+
+use super::{Facts, Offer, require_guest};
+
+const DEFAULT_DISK_GIB: u32 = 32;
+const SMALLEST: Size = Size { cores: 1, memory_mib: 128, disk_gib: 1 };
+
+fn cores_and_memory(preset: Preset) -> (u32, u32) {
+    match preset {
+        Preset::Small => (2, 4 << 10),
+        Preset::Medium => (4, 8 << 10),
+        Preset::Large => (8, 16 << 10),
+    }
+}
+
+/// Small, or as much of that as the host has.
+pub fn default_on(offer: &Offer) -> Size {
+    let ((cores, memory_mib), most) = (cores_and_memory(Preset::Small), offer.abilities.largest);
+    Size {
+        cores: cores.min(most.cores),
+        memory_mib: memory_mib.min(most.memory_mib),
+        disk_gib: DEFAULT_DISK_GIB.min(most.disk_gib),
+    }
+}
+
+/// What the request leaves out stays as in `base`. What it asks for must fit the host.
+pub fn resolve(request: &SizeRequest, base: Size, offer: &Offer) -> Result<Size, Failure> {
+    let (preset_cores, preset_memory) = request.preset.map(cores_and_memory).unzip();
+    let most = offer.abilities.largest;
+    let pick = |asked: Option<u32>,
+                base: u32,
+                least: u32,
+                most: u32,
+                what: &str,
+                show: fn(u32) -> String| match asked {
+        Some(asked) if !(least..=most).contains(&asked) => Err(Failure::refused(
+            format!(
+                "a box on the host {} can have {} to {} {what}, not {}",
+                offer.host,
+                show(least),
+                show(most),
+                show(asked)
+            ),
+            "Ask for a size in that range.",
+        )),
+        _ => Ok(asked.unwrap_or(base)),
+    };
+    let (mib, gib) = (
+        |count: u32| Bytes::mib(count.into()).to_string(),
+        |count: u32| Bytes::gib(count.into()).to_string(),
+    );
+    Ok(Size {
+        cores: pick(
+            request.cores.or(preset_cores),
+            base.cores,
+            SMALLEST.cores,
+            most.cores,
+            "cores",
+            |count| count.to_string(),
+        )?,
+        memory_mib: pick(
+            request.memory_mib.or(preset_memory),
+            base.memory_mib,
+            SMALLEST.memory_mib,
+            most.memory_mib,
+            "of memory",
+            mib,
+        )?,
+        disk_gib: pick(
+            request.disk_gib,
+            base.disk_gib,
+            SMALLEST.disk_gib,
+            most.disk_gib,
+            "of disk",
+            gib,
+        )?,
+    })
+}
+
+pub fn plan_resize(facts: &Facts, request: &SizeRequest) -> Result<ResizePlan, Failure> {
+    require_guest(&facts.subject)?;
+    if *request == SizeRequest::default() {
+        return Err(Failure::usage(
+            "no new size was given",
+            "Give --size, --cores, --memory-gib or --disk-gib.",
+        ));
+    }
+    let (name, from) = (&facts.subject.label.name, facts.subject.label.size);
+    let to = resolve(request, from, &facts.offer)?;
+    if let Some(used) =
+        facts.usage.disk.filter(|used| to.disk() < from.disk() && *used >= to.disk())
+    {
+        return Err(Failure::refused(
+            format!("{name} holds {used}, which does not fit in {}", to.disk()),
+            "Delete files in the box first.",
+        ));
+    }
+    if let Some(used) =
+        facts.usage.memory.filter(|used| to.memory() < from.memory() && *used >= to.memory())
+    {
+        let message = format!(
+            "{name} uses {used} of memory, so a limit of {} would end its processes",
+            to.memory()
+        );
+        return Err(Failure::refused(
+            message,
+            format!("Stop it first with `bb-box stop {}`.", facts.subject.argument()),
+        ));
+    }
+    Ok(ResizePlan { from, to })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::examples;
+
+    #[test]
+    fn the_default_shrinks_to_a_small_host_but_a_request_does_not() {
+        let mut offer = examples::offer();
+        offer.abilities.largest = Size { cores: 1, memory_mib: 2048, disk_gib: 256 };
+        let base = default_on(&offer);
+        assert_eq!(base, Size { cores: 1, memory_mib: 2048, disk_gib: 32 });
+
+        let refusal = resolve(
+            &SizeRequest { preset: Some(Preset::Medium), ..Default::default() },
+            base,
+            &offer,
+        )
+        .unwrap_err();
+        assert_eq!(refusal.message, "a box on the host local can have 1 to 1 cores, not 4");
+    }
+
+    #[test]
+    fn a_box_is_not_shrunk_below_what_it_uses() {
+        let mut facts = examples::facts();
+        facts.usage.disk = Some(Bytes::gib(3));
+        facts.usage.memory = Some(Bytes::gib(1));
+        let resize = |memory_mib, disk_gib| {
+            plan_resize(&facts, &SizeRequest { memory_mib, disk_gib, ..Default::default() })
+        };
+        assert!(resize(None, Some(2)).unwrap_err().message.contains("holds 3 GiB"));
+        assert!(resize(Some(512), None).unwrap_err().message.contains("uses 1 GiB"));
+        assert_eq!(
+            resize(Some(2048), Some(4)).unwrap().to,
+            Size { cores: 2, memory_mib: 2048, disk_gib: 4 }
+        );
+    }
+}

@@ -1,0 +1,88 @@
+//! When a snapshot may be taken, and what it is called.
+
+use bb_box_protocol::api::{BoxState, TakePlan, TakeRequest};
+use bb_box_protocol::model::{Bytes, Failure};
+
+use super::{Facts, names, require_guest, room};
+use crate::config::PER_BOX;
+
+pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
+    let subject = &facts.subject;
+    require_guest(subject)?;
+    if request.memory {
+        let stopped = (subject.state != BoxState::Ready).then(|| "it is not running".to_owned());
+        if let Some(why) = facts.offer.abilities.memory_snapshots.clone().err().or(stopped) {
+            return Err(Failure::refused(
+                format!("the memory of {} cannot be saved: {why}", subject.label.name),
+                "Leave out --memory.",
+            ));
+        }
+    }
+    let limit = facts.config.get(&PER_BOX) as usize;
+    let counted: Vec<_> = facts
+        .snapshots
+        .iter()
+        .filter(|snapshot| snapshot.exists() && !snapshot.label.undo)
+        .collect();
+    if counted.len() >= limit {
+        let names: Vec<_> =
+            counted.iter().map(|snapshot| format!("\"{}\"", snapshot.label.name)).collect();
+        return Err(Failure::refused(
+            format!(
+                "{} may hold {limit} snapshots, and has {}",
+                subject.label.name,
+                names.join(", ")
+            ),
+            format!(
+                "Delete {} with `bb-box snapshot delete {} <snapshot>`, or raise general.snapshots.perBox with `bb-box option set`.",
+                counted.len() + 1 - limit,
+                subject.argument()
+            ),
+        ));
+    }
+    room::require(
+        &facts.offer,
+        &facts.config,
+        if request.memory { subject.label.size.memory() } else { Bytes(0) },
+    )?;
+    let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
+    Ok(TakePlan {
+        name: names::unique_among(name, &facts.snapshots),
+        note: request.note.clone(),
+        memory: request.memory,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_box_protocol::api::SnapshotState;
+
+    use super::*;
+    use crate::rules::examples::{facts, snapshot, undo};
+
+    #[test]
+    fn a_snapshot_is_named_after_the_time_and_repeats_are_numbered() {
+        let mut facts = facts();
+        let name =
+            |facts: &Facts| plan_take(facts, &TakeRequest::default()).unwrap().name.to_string();
+        assert_eq!(name(&facts), "Thu 10:42");
+        facts.snapshots.push(snapshot("Thu 10:42"));
+        assert_eq!(name(&facts), "Thu 10:42 (2)");
+        facts.snapshots[0].state = SnapshotState::Failed;
+        assert_eq!(name(&facts), "Thu 10:42");
+    }
+
+    #[test]
+    fn the_limit_counts_no_undos_and_names_the_snapshots() {
+        let mut facts = facts();
+        facts.snapshots =
+            vec![snapshot("a"), snapshot("b"), snapshot("c"), snapshot("d"), undo("u"), undo("v")];
+        assert!(plan_take(&facts, &TakeRequest::default()).is_ok());
+        facts.snapshots.push(snapshot("e"));
+        let refusal = plan_take(&facts, &TakeRequest::default()).unwrap_err();
+        assert_eq!(
+            refusal.message,
+            r#"amber-fox may hold 5 snapshots, and has "a", "b", "c", "d", "e""#
+        );
+    }
+}

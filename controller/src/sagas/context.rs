@@ -1,0 +1,176 @@
+//! What a saga may use inside one transaction, and the changes that several sagas make alike.
+
+use anyhow::Result;
+use bb_box_protocol::api::{BoxState, Report, SnapshotState, SnapshotView};
+use bb_box_protocol::model::{
+    BoxId, Failure, OperationId, SnapshotId, SnapshotLabel, SnapshotName, Taker, Verdict,
+};
+use bb_box_protocol::wire::command::{Admission, Boot, Command, Done, Outcome};
+use jiff::{Timestamp, ZonedDateTime};
+use rand::rngs::StdRng;
+
+use super::Next;
+use crate::Controller;
+use crate::records::{BoxRecord, Records, SnapshotRecord};
+
+pub struct Context<'a> {
+    pub records: &'a Records<'a>,
+    pub controller: &'a Controller,
+    pub operation: &'a OperationId,
+    pub now: ZonedDateTime,
+}
+
+fn wrong_answer() -> Failure {
+    Failure::failed(
+        "the host gave an answer of the wrong kind",
+        "Run the same version of BB Box on both sides.",
+    )
+}
+
+pub fn boot_of(outcome: Outcome) -> Result<Boot, Failure> {
+    if let Done::Started(boot) = outcome? { Ok(*boot) } else { Err(wrong_answer()) }
+}
+
+impl Context<'_> {
+    pub fn time(&self) -> Timestamp {
+        self.now.timestamp()
+    }
+
+    pub fn random<T>(&self, make: impl FnOnce(&mut StdRng) -> T) -> T {
+        make(&mut self.controller.rng.lock())
+    }
+
+    pub fn log(&self, id: &BoxId, event: &str, text: impl Into<String>) -> Result<()> {
+        self.records.log(id, self.time(), event, text)
+    }
+
+    pub fn change_box(&self, id: &BoxId, change: impl FnOnce(&mut BoxRecord)) -> Result<()> {
+        let mut record = self.records.get_box(id)?;
+        change(&mut record);
+        self.records.save_box(&record)
+    }
+
+    pub fn set_state(&self, id: &BoxId, state: BoxState) -> Result<()> {
+        self.change_box(id, |record| record.enter(state, self.time()))
+    }
+
+    pub fn mark_failed(&self, id: &BoxId, failure: &Failure) -> Result<()> {
+        self.change_box(id, |record| {
+            record.enter(BoxState::Failed, self.time());
+            record.problem = Some(failure.message.clone());
+        })
+    }
+
+    /// Starts a box that has been handed over before.
+    pub fn start_command(&self, id: &BoxId) -> Result<Command> {
+        Ok(Command::Start {
+            label: self.records.get_box(id)?.label,
+            admission: Some(Admission { arm: false }),
+        })
+    }
+
+    /// Records a start as ready or failed. Returns what the user should be told of a good one.
+    pub fn record_start(
+        &self,
+        id: &BoxId,
+        outcome: Outcome,
+    ) -> Result<Result<Vec<String>, Failure>> {
+        let record = self.records.get_box(id)?;
+        let boot = boot_of(outcome).and_then(|boot| match boot.identity.status.boot {
+            verdict if verdict.lets_box_run() => Ok(boot),
+            verdict => Err(Failure::failed(
+                format!("its identity check said \"{verdict}\", so its network and services stay off: {}", boot.warnings.join("; ")),
+                format!("Mend that through `bb-box shell {0}`, then run `bb-box start {0}`.", record.argument()),
+            )),
+        });
+        let Boot { identity, address, size, warnings: mut notes } = match boot {
+            Ok(boot) => boot,
+            Err(failure) => return self.mark_failed(id, &failure).map(|()| Err(failure)),
+        };
+        notes.iter().try_for_each(|warning| self.log(id, "warning", warning))?;
+        // Only a fork should reset, and it is still being acquired then.
+        let has_reset = identity.status.boot == Verdict::Reset
+            && identity.status.marker_box.is_none()
+            && record.state != BoxState::Acquiring;
+        if has_reset {
+            let text = "It took itself for a copy, and has a new machine ID and SSH host key. /var/lib/bb-box/identity-resets says why.";
+            self.log(id, "identity-reset", text)?;
+            notes.push(text.to_owned());
+        }
+        self.change_box(id, |record| {
+            record.enter(BoxState::Ready, self.time());
+            (record.address, record.label.size) = (Some(address), size);
+            record.reset_at = has_reset.then(|| self.time()).or(record.reset_at);
+        })?;
+        Ok(Ok(notes))
+    }
+
+    /// The label of a plain snapshot of the box as it is now.
+    pub fn snapshot_label(&self, source: &BoxRecord, name: SnapshotName) -> SnapshotLabel {
+        SnapshotLabel {
+            id: self.random(SnapshotId::random),
+            source: source.label.clone(),
+            name,
+            note: None,
+            taken_at: self.time(),
+            taker: Taker::Person,
+            undo: false,
+            memory: false,
+            kept_until: None,
+        }
+    }
+
+    /// Records a take as ready, if the host confirms that it is complete.
+    pub fn record_take(&self, outcome: Outcome) -> Result<Result<(), Failure>> {
+        match outcome {
+            Ok(Done::Taken(held)) if held.complete => {
+                self.records.save_snapshot(&SnapshotRecord::held(*held, self.time())).map(Ok)
+            }
+            Ok(_) => Ok(Err(wrong_answer())),
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+
+    /// Removes the record, or marks it incomplete: a delete that failed may have half happened.
+    pub fn record_delete(&self, id: &SnapshotId, outcome: &Outcome) -> Result<()> {
+        let label = self.records.get_snapshot(id)?.label;
+        match outcome {
+            Ok(_) => {
+                self.records.remove_snapshot(id)?;
+                self.log(
+                    &label.source.id,
+                    "snapshot-deleted",
+                    format!("Deleted \"{}\".", label.name),
+                )
+            }
+            Err(failure) => {
+                self.records.set_snapshot_state(id, SnapshotState::Incomplete, self.time())?;
+                self.log(
+                    &label.source.id,
+                    "delete-failed",
+                    format!("Could not delete \"{}\": {failure}.", label.name),
+                )
+            }
+        }
+    }
+
+    pub fn view(&self, id: &SnapshotId) -> Result<SnapshotView> {
+        let record = self.records.get_snapshot(id)?;
+        Ok(self.controller.snapshot_view(&record, &self.records.get_box(&record.label.source.id)?))
+    }
+
+    pub fn report(&self, id: &BoxId, notes: Vec<String>) -> Result<Report> {
+        Ok(Report {
+            r#box: self.controller.box_view(&self.records.get_box(id)?),
+            snapshot: None,
+            undo: None,
+            notes,
+        })
+    }
+}
+
+impl From<Report> for Next {
+    fn from(report: Report) -> Self {
+        Self::Done(Box::new(report))
+    }
+}

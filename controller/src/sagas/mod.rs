@@ -1,0 +1,100 @@
+//! Every change to a host is a saga: a state machine with one command for each step.
+//!
+//! A step's command is recorded before it is sent. Its outcome, the changes to the records and the
+//! next step's command are recorded in one transaction. So after any crash there is exactly one
+//! command to send again, and the agent knows whether it ran. Undoing is done by steps like any other.
+
+mod context;
+mod delete;
+mod new_box;
+mod power;
+mod release;
+mod restore;
+pub mod runner;
+mod take;
+
+use anyhow::Result;
+use bb_box_protocol::api::{Change, OperationRequest, Plan, Report};
+use bb_box_protocol::model::{BoxId, Failure, SnapshotId};
+use bb_box_protocol::wire::command::{Command, Outcome};
+use serde::{Deserialize, Serialize};
+
+pub use self::context::Context;
+use self::delete::Delete;
+use self::new_box::NewBox;
+use self::power::{Resize, Start, Stop};
+use self::release::Release;
+use self::restore::Restore;
+use self::take::Take;
+use crate::rules::Facts;
+
+#[enum_dispatch::enum_dispatch]
+pub trait Saga {
+    /// The box that it makes or changes.
+    fn subject(&self) -> &BoxId;
+
+    /// What the current step asks of the host, and how to say that to the user.
+    fn step(&self, cx: &Context) -> Result<(Command, String)>;
+
+    /// Records what the step did, and moves on.
+    fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next>;
+
+    /// What it needs besides its subject.
+    fn also_holds(&self) -> Option<Borrowed> {
+        None
+    }
+}
+
+pub enum Next {
+    Step,
+    /// The new step cannot be given up, and is tried at each sweep. The caller gets this failure.
+    Stuck(Failure),
+    Done(Box<Report>),
+    Failed(Failure),
+}
+
+/// A fork's hold on where it comes from.
+pub struct Borrowed {
+    pub snapshot: SnapshotId,
+    /// The source box, until the copy is made.
+    pub source: Option<BoxId>,
+}
+
+/// Stored by name, as are the steps inside.
+#[enum_dispatch::enum_dispatch(Saga)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AnySaga {
+    NewBox(NewBox),
+    Start(Start),
+    Stop(Stop),
+    Resize(Resize),
+    Release(Release),
+    Take(Take),
+    Delete(Delete),
+    Restore(Restore),
+}
+
+/// Writes the records that a plan starts with. `facts` are those of a box that exists already.
+pub fn begin(
+    plan: Plan,
+    request: &OperationRequest,
+    facts: Option<&Facts>,
+    cx: &Context,
+) -> Result<AnySaga> {
+    let facts = || anyhow::Context::context(facts, "the plan has no box");
+    Ok(match plan {
+        Plan::Acquire(plan) => NewBox::acquire(plan, cx)?.into(),
+        Plan::Fork(plan) => NewBox::fork(plan, &facts()?.subject, cx)?.into(),
+        Plan::Start => Start::begin(&facts()?.subject, cx)?.into(),
+        Plan::Stop => Stop::begin(&facts()?.subject, cx)?.into(),
+        Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),
+        Plan::Release(plan) => Release::begin(&facts()?.subject, plan, cx)?.into(),
+        Plan::Take(plan) => Take::begin(&facts()?.subject, plan, cx)?.into(),
+        Plan::Delete { snapshot } => Delete::begin(&snapshot.id, cx)?.into(),
+        Plan::Restore(plan) => {
+            let unflushed = matches!(request, OperationRequest::Change { change: Change::Restore(request), .. } if request.unflushed);
+            Restore::begin(facts()?, plan, unflushed, cx)?.into()
+        }
+    })
+}

@@ -1,0 +1,235 @@
+//! Makes a box: an acquire from an image, or a fork from a snapshot.
+//!
+//! A fork boots only as far as its identity reset, with its network down. It is admitted once the
+//! check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
+//! never handed over, even while that deletion fails.
+
+use anyhow::Result;
+use bb_box_protocol::api::{BoxState, ForkPlan, NewBoxPlan, Report};
+use bb_box_protocol::model::{BoxId, BoxLabel, Capture, Failure, ForkSafety, Origin, Owner};
+use bb_box_protocol::wire::command::{Admission, Command, Outcome, Source};
+use serde::{Deserialize, Serialize};
+
+use super::context::boot_of;
+use super::{Borrowed, Context, Next, Saga, release};
+use crate::records::{BoxRecord, SnapshotRecord};
+use crate::rules;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewBox {
+    label: BoxLabel,
+    /// For a fork, its snapshot as it was, since the source may be released once the copy is made.
+    snapshot: Option<Box<SnapshotRecord>>,
+    step: Step,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Step {
+    Create,
+    Check,
+    Admit,
+    Discard(Failure),
+}
+
+impl NewBox {
+    pub fn acquire(plan: NewBoxPlan, cx: &Context) -> Result<Self> {
+        Ok(Self { label: record_new_box(plan, None, cx)?, snapshot: None, step: Step::Create })
+    }
+
+    pub fn fork(plan: ForkPlan, source: &BoxRecord, cx: &Context) -> Result<Self> {
+        let snapshot = cx.records.get_snapshot(&plan.snapshot.id)?;
+        let origin = Origin {
+            box_id: source.id().clone(),
+            box_name: source.label.name.clone(),
+            snapshot_id: plan.snapshot.id,
+            snapshot_name: plan.snapshot.name,
+            taken_at: plan.snapshot.taken_at,
+        };
+        let label = record_new_box(plan.fork, Some(origin.clone()), cx)?;
+        let (name, taken) = (&origin.snapshot_name, rules::in_words(origin.taken_at, &cx.now));
+        cx.log(
+            &label.id,
+            "forked-from",
+            format!("Forked from {}, \"{name}\" ({taken}).", origin.box_name),
+        )?;
+        cx.log(source.id(), "fork-asked", format!("Asked to fork \"{name}\" as {}.", label.name))?;
+        Ok(Self { label, snapshot: Some(Box::new(snapshot)), step: Step::Create })
+    }
+
+    fn capture(&self) -> Option<&Capture> {
+        self.snapshot.as_ref()?.capture.as_ref()
+    }
+
+    fn check(&self, outcome: Outcome, cx: &Context) -> Result<Result<(), Failure>> {
+        let boot = match boot_of(outcome) {
+            Ok(boot) => boot,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let Some(ForkSafety::Safe { fingerprints, .. }) =
+            self.capture().map(|capture| &capture.fork_safety)
+        else {
+            anyhow::bail!("the snapshot of a fork is not fork-safe");
+        };
+        let host = cx.records.get_box(&self.label.id)?.host;
+        // A box that is going may have given its address up already.
+        let holds_address = |other: &BoxRecord| {
+            other.host == host
+                && !matches!(
+                    other.state,
+                    BoxState::Acquiring | BoxState::Releasing | BoxState::Gone
+                )
+        };
+        let others: Vec<_> = cx
+            .records
+            .live_boxes()?
+            .into_iter()
+            .filter(holds_address)
+            .filter_map(|other| other.address)
+            .collect();
+        let problems = rules::fork_check::problems(&boot, fingerprints, &others);
+        if problems.is_empty() {
+            return Ok(Ok(()));
+        }
+        let why = [problems, boot.warnings].concat().join("; ");
+        Ok(Err(Failure::refused(
+            format!("it failed its identity check: {why}"),
+            "Mend that in the source box, take a new snapshot, and fork that.",
+        )))
+    }
+
+    fn hand_over(&self, mut notes: Vec<String>, cx: &Context) -> Result<Next> {
+        if let Some(why) = self.capture().and_then(|capture| capture.unflushed.as_ref()) {
+            notes.push(format!("Its snapshot may miss the source's last writes: {why}."));
+            notes
+                .last()
+                .into_iter()
+                .try_for_each(|note| cx.log(&self.label.id, "warning", note))?;
+        }
+        let mut snapshot = None;
+        if let Some(record) = &self.snapshot {
+            let source = cx.records.get_box(&record.label.source.id)?;
+            cx.log(
+                source.id(),
+                "forked",
+                format!("Forked \"{}\" as {}.", record.label.name, self.label.name),
+            )?;
+            snapshot = Some(cx.controller.snapshot_view(record, &source));
+        }
+        cx.log(&self.label.id, "acquired", format!("Ready, with {}.", self.label.size))?;
+        Ok(Report { snapshot, ..cx.report(&self.label.id, notes)? }.into())
+    }
+
+    fn give_up(&mut self, failure: Failure, cx: &Context) -> Result<Next> {
+        cx.set_state(&self.label.id, BoxState::Releasing)?;
+        cx.log(&self.label.id, "acquire-failed", format!("Not handed over: {failure}."))?;
+        if let Some(origin) = &self.label.forked_from {
+            cx.log(
+                &origin.box_id,
+                "fork-failed",
+                format!("Could not fork \"{}\": {failure}.", origin.snapshot_name),
+            )?;
+        }
+        self.step = Step::Discard(failure.during(if self.snapshot.is_some() {
+            "no fork was made"
+        } else {
+            "no box was made"
+        }));
+        Ok(Next::Step)
+    }
+}
+
+fn record_new_box(plan: NewBoxPlan, forked_from: Option<Origin>, cx: &Context) -> Result<BoxLabel> {
+    let owner = Owner::from(plan.thread);
+    let mut attempts = 0..;
+    let mut name = plan.name;
+    let name = loop {
+        match name {
+            Some(name) if !cx.records.name_is_taken(&owner, &name)? => break name,
+            _ => {
+                name = Some(cx.random(|rng| {
+                    rules::made_up_box_name(rng, attempts.next().unwrap_or_default())
+                })?)
+            }
+        }
+    };
+    let install = cx.controller.install.clone();
+    let label = BoxLabel {
+        install,
+        id: cx.random(BoxId::random),
+        name,
+        owner,
+        kind: plan.kind,
+        size: plan.size,
+        created_at: cx.time(),
+        forked_from,
+    };
+    cx.records.save_box(&BoxRecord::new(
+        label.clone(),
+        plan.host,
+        plan.backend,
+        BoxState::Acquiring,
+    ))?;
+    Ok(label)
+}
+
+impl Saga for NewBox {
+    fn subject(&self) -> &BoxId {
+        &self.label.id
+    }
+
+    fn step(&self, _: &Context) -> Result<(Command, String)> {
+        let label = self.label.clone();
+        let source = self
+            .snapshot
+            .as_ref()
+            .map_or(Source::StandardImage, |snapshot| Source::Snapshot(snapshot.id().clone()));
+        let (command, progress) = match self.step {
+            Step::Create => (Command::Create { label, source }, "Making the box's disk"),
+            Step::Check => (
+                Command::Start { label, admission: None },
+                "Resetting and checking the fork's identity",
+            ),
+            Step::Admit => (
+                Command::Start { label, admission: Some(Admission { arm: true }) },
+                "Starting the box",
+            ),
+            Step::Discard(_) => (Command::Destroy { id: label.id }, "Clearing up"),
+        };
+        Ok((command, progress.to_owned()))
+    }
+
+    fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {
+        let next_step = match self.step.clone() {
+            Step::Create => {
+                outcome.map(|_| if self.snapshot.is_some() { Step::Check } else { Step::Admit })
+            }
+            Step::Check => self.check(outcome, cx)?.map(|()| Step::Admit),
+            Step::Admit => match cx.record_start(&self.label.id, outcome)? {
+                Ok(notes) => return self.hand_over(notes, cx),
+                Err(failure) => Err(failure),
+            },
+            Step::Discard(failure) => {
+                return Ok(match outcome {
+                    Ok(_) => release::mark_released(&self.label.id, cx)
+                        .map(|()| Next::Failed(failure))?,
+                    Err(again) => Next::Stuck(Failure::failed(
+                        format!("{failure}; what was made of it cannot be deleted yet: {again}"),
+                        "BB Box tries again every few minutes, and never hands it over.",
+                    )),
+                });
+            }
+        };
+        match next_step {
+            Ok(step) => self.step = step,
+            Err(failure) => return self.give_up(failure, cx),
+        }
+        Ok(Next::Step)
+    }
+
+    fn also_holds(&self) -> Option<Borrowed> {
+        let snapshot = self.snapshot.as_ref().filter(|_| !matches!(self.step, Step::Discard(_)))?;
+        let source = matches!(self.step, Step::Create).then(|| snapshot.label.source.id.clone());
+        Some(Borrowed { snapshot: snapshot.id().clone(), source })
+    }
+}

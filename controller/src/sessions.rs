@@ -1,0 +1,71 @@
+//! Opens sessions in boxes, and remembers the shells and forwards that a restore would end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bb_box_protocol::api::OpenSession;
+use bb_box_protocol::model::BoxId;
+use bb_box_protocol::wire::frame::Duplex;
+use bb_box_protocol::wire::session::{Program, Session};
+use parking_lot::Mutex;
+
+use crate::operations::holds;
+use crate::{Controller, rules};
+
+type Open = Arc<Mutex<BTreeMap<u64, (BoxId, String)>>>;
+
+#[derive(Default)]
+pub struct Sessions(Open);
+
+/// Keeps a session on the list while it lives.
+pub struct Listed(Open, u64);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+impl Sessions {
+    /// In words, such as "a shell".
+    pub fn open_in(&self, id: &BoxId) -> Vec<String> {
+        self.0
+            .lock()
+            .values()
+            .filter(|(other, _)| other == id)
+            .map(|(_, what)| what.clone())
+            .collect()
+    }
+
+    fn list(&self, id: &BoxId, session: &Session) -> Option<Listed> {
+        let what = match session {
+            Session::Run { program: Program::LoginShell, .. } => "a shell".to_owned(),
+            Session::Forward { port } => format!("a forward of port {port}"),
+            _ => return None,
+        };
+        let mut open = self.0.lock();
+        let number = open.last_key_value().map_or(0, |(last, _)| last + 1);
+        open.insert(number, (id.clone(), what));
+        Some(Listed(Arc::clone(&self.0), number))
+    }
+}
+
+impl Controller {
+    /// Returns the stream to the box.
+    pub async fn open_session(
+        &self,
+        request: OpenSession,
+    ) -> Result<(Box<dyn Duplex>, Option<Listed>)> {
+        // Listed while the records are locked, so a restore sees it or it sees the restore.
+        let (record, listed) = self.database.read(|records| {
+            let record = records.find_box(&request.r#box)?;
+            holds::allow_session(&records.unfinished_operations()?, &record)?;
+            rules::allow_session(&record)?;
+            let listed = self.sessions.list(record.id(), &request.session);
+            Ok((record, listed))
+        })?;
+        let host = self.hosts.reach(&record.host).await?;
+        Ok((host.open(&record.backend, record.id(), request.session).await?, listed))
+    }
+}

@@ -1,0 +1,112 @@
+//! What a guest writes as it comes up as a particular box.
+
+use anyhow::Result;
+use bb_box_protocol::model::{BoxLabel, Verdict};
+use bb_box_protocol::wire::command::Admission;
+use bb_box_protocol::wire::guest::Network;
+
+use crate::account::Account;
+use crate::identity::{self, ACCESS_FILE, Evidence, Source};
+use crate::root::Style;
+use crate::{PROGRAM, Root};
+
+/// The variables of every session, each ended by a NUL. `/run` is in no snapshot.
+const ENVIRONMENT: &str = "/run/bb-box/environment";
+
+/// In `bin` too, as `sbin` is not on a user's PATH.
+const IDENTITY_COMMANDS: [&str; 2] =
+    ["/usr/local/sbin/bb-box-identity", "/usr/local/bin/bb-box-identity"];
+const RESOLVER_HEADER: &str =
+    "# Written by BB Box at each start. Delete this line to keep your own.\n";
+
+/// Only the marker is vital. The rest become warnings, or a damaged box could not start to be mended.
+pub fn admit(
+    root: &Root,
+    label: &BoxLabel,
+    admission: Admission,
+    network: &Network,
+) -> Result<Vec<String>> {
+    let variables = box_variables(label);
+    let attempts = [
+        write_access_file(root, &variables),
+        write_environment(root, variables.iter().chain(&network.proxy_variables)),
+        write_hostname(root, label.name.as_str()),
+        write_resolvers(root, network),
+        install_identity_command(root),
+    ];
+    let verdict = identity::last_verdict(root);
+    if verdict == Verdict::Reset || (admission.arm && verdict.lets_box_run()) {
+        identity::arm(root, label.id.as_str(), Source::Eth, &Evidence::gather(root, None)?)?;
+    }
+    let failures = attempts.into_iter().filter_map(Result::err);
+    Ok(failures.map(|error| format!("{error:#}")).collect())
+}
+
+/// No value here needs quoting: each is an ID or a checked name.
+fn box_variables(label: &BoxLabel) -> Vec<(String, String)> {
+    let thread = label.owner.thread().map(|thread| ("BB_THREAD_ID", thread.as_str()));
+    [
+        ("BB_BOX_ID", label.id.as_str()),
+        ("BB_BOX_NAME", label.name.as_str()),
+        ("BB_BOX_KIND", &label.kind),
+    ]
+    .into_iter()
+    .chain(thread)
+    .map(|(name, value)| (name.to_owned(), value.to_owned()))
+    .collect()
+}
+
+fn write_access_file(root: &Root, variables: &[(String, String)]) -> Result<()> {
+    let account = Account::find(root);
+    let text: String =
+        variables.iter().map(|(name, value)| format!("export {name}={value}\n")).collect();
+    let style = Style { mode: 0o600, owner: Some((account.uid, account.gid)), durable: false };
+    root.write(account.home.join(ACCESS_FILE), text, style)
+}
+
+fn write_environment<'a>(
+    root: &Root,
+    variables: impl Iterator<Item = &'a (String, String)>,
+) -> Result<()> {
+    let text: String = variables.map(|(name, value)| format!("{name}={value}\0")).collect();
+    root.write(ENVIRONMENT, text, Style { mode: 0o600, ..Style::EACH_BOOT })
+}
+
+pub fn read_environment(root: &Root) -> Vec<(String, String)> {
+    let text = root.read_text(ENVIRONMENT).ok().flatten().unwrap_or_default();
+    let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+fn write_hostname(root: &Root, name: &str) -> Result<()> {
+    nix::unistd::sethostname(name)?;
+    root.write("/etc/hostname", format!("{name}\n"), Style::EACH_BOOT)?;
+    let hosts = root.read_text("/etc/hosts")?.filter(|text| !text.is_empty());
+    let hosts =
+        hosts.unwrap_or_else(|| "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n".to_owned());
+    let others = hosts.lines().filter(|line| !line.ends_with("# BB Box"));
+    let text: String = others.map(|line| format!("{line}\n")).collect();
+    root.write("/etc/hosts", format!("{text}127.0.1.1\t{name} # BB Box\n"), Style::EACH_BOOT)
+}
+
+fn write_resolvers(root: &Root, network: &Network) -> Result<()> {
+    const PATH: &str = "/etc/resolv.conf";
+    let is_ours = |old: Option<String>| {
+        old.is_none_or(|old| old.is_empty() || old.starts_with(RESOLVER_HEADER))
+    };
+    if !root.read_text(PATH).is_ok_and(is_ours) {
+        return Ok(());
+    }
+    let mut text = RESOLVER_HEADER.to_owned();
+    text.extend(network.resolvers.iter().map(|address| format!("nameserver {address}\n")));
+    if !network.search_domains.is_empty() {
+        text += &format!("search {}\n", network.search_domains.join(" "));
+    }
+    root.write(PATH, text, Style::EACH_BOOT)
+}
+
+fn install_identity_command(root: &Root) -> Result<()> {
+    IDENTITY_COMMANDS
+        .iter()
+        .try_for_each(|path| if root.exists(path)? { Ok(()) } else { root.link(path, PROGRAM) })
+}

@@ -1,0 +1,46 @@
+//! What a backend gave this machine to tell it from its copies.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::Root;
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The MAC addresses of its network cards.
+    pub cards: Vec<String>,
+    /// `BBBOX_IDENTITY`, where cards change at each start.
+    pub value: Option<String>,
+}
+
+impl Evidence {
+    /// Looks from inside the box.
+    pub fn gather(root: &Root, value: Option<String>) -> Result<Self> {
+        let mut cards = Vec::new();
+        for interface in root.list("/sys/class/net")? {
+            if is_card(root, &interface)? {
+                cards.extend(
+                    root.read_text(interface.join("address"))?.map(|mac| mac.trim().to_lowercase()),
+                );
+            }
+        }
+        Ok(Self { cards, value: value.filter(|value| !value.is_empty()) })
+    }
+}
+
+/// Bridges, tunnels and whatever else the box makes for itself are no cards, whatever their names.
+fn is_card(root: &Root, interface: &Path) -> Result<bool> {
+    if root.exists(interface.join("device"))? {
+        return Ok(true);
+    }
+    let name = interface.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    if name.strip_prefix("eth").is_none_or(|number| number.parse::<u32>().is_err()) {
+        return Ok(false);
+    }
+    let has_special_type =
+        root.read_text(interface.join("uevent"))?.is_some_and(|text| text.contains("DEVTYPE="));
+    Ok(!has_special_type
+        && !root.exists(interface.join("master"))?
+        && !root.exists(interface.join("tun_flags"))?)
+}

@@ -1,0 +1,62 @@
+//! The machine's own IDs and keys, which a reset makes anew.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use ssh_key::private::Ed25519Keypair;
+use ssh_key::{LineEnding, PrivateKey};
+
+use super::traces::list_starting_with;
+use crate::Root;
+use crate::root::Style;
+
+pub const MACHINE_ID: &str = "/etc/machine-id";
+const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+
+pub fn host_keys(root: &Root) -> Result<Vec<PathBuf>> {
+    list_starting_with(root, Path::new("/etc/ssh"), "ssh_host_")
+}
+
+/// All that is present of the machine's IDs. Whoever owns the others makes them again when missing.
+pub fn files(root: &Root) -> Result<Vec<PathBuf>> {
+    let mut files = host_keys(root)?;
+    // A lease holds the DHCP client ID.
+    files.extend(list_starting_with(root, Path::new("/var/lib/dhcp"), "dhclient")?);
+    for path in [
+        MACHINE_ID,
+        "/var/lib/dbus/machine-id",
+        "/var/lib/systemd/random-seed",
+        "/var/lib/systemd/credential.secret",
+        "/var/lib/docker/engine-id",
+        "/etc/docker/key.json",
+    ] {
+        if root.exists(path)? {
+            files.push(path.into());
+        }
+    }
+    Ok(files)
+}
+
+/// Makes the machine ID and an SSH host key where there are none, as in a new image.
+pub fn make_missing(root: &Root) -> Result<()> {
+    if root.metadata(MACHINE_ID)?.is_none_or(|metadata| metadata.len() == 0) {
+        let id = format!("{}\n", hex::encode(rand::random::<[u8; 16]>()));
+        root.write(MACHINE_ID, id, Style { mode: 0o444, ..Style::DURABLE })?;
+    }
+    let has_key = host_keys(root)?.iter().any(|path| path.extension().is_none());
+    if !has_key && root.exists("/etc/ssh")? {
+        // Only Ed25519: every current client takes it, and an RSA key would take most of a second.
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&rand::random()));
+        root.write(
+            format!("{HOST_KEY}.pub"),
+            key.public_key().to_openssh()? + "\n",
+            Style::DURABLE,
+        )?;
+        root.write(
+            HOST_KEY,
+            key.to_openssh(LineEnding::LF)?.as_bytes(),
+            Style { mode: 0o600, ..Style::DURABLE },
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! The identity reset. A marker on the disk names the machine that it belongs to. A boot that finds
+//! itself on another machine is a copy, and gives up all that made it its source.
+
+mod command;
+mod decide;
+mod evidence;
+mod machine;
+mod marker;
+mod reading;
+mod reset;
+#[cfg(test)]
+mod tests;
+mod traces;
+
+pub use self::command::Command;
+pub use self::decide::{arm, decide, enable, last_verdict};
+pub use self::evidence::Evidence;
+pub(crate) use self::machine::make_missing;
+pub use self::marker::Source;
+pub use self::reading::{fingerprints, read, status};
+
+/// The thread's access file, under a home folder.
+pub const ACCESS_FILE: &str = ".config/bb-box/env";
+
+const MARKER: &str = "/etc/bb-box/identity";
+const SWITCH: &str = "/usr/local/lib/bb-box/identity-reset-on";
+/// With this present, a missing marker means a copy.
+const ARMED: &str = "/var/lib/bb-box/identity-armed";
+const PENDING: &str = "/var/lib/bb-box/identity-reset-pending";
+const LOG: &str = "/var/lib/bb-box/identity-resets";
+const VERDICT: &str = "/run/bb-box-identity/boot";

@@ -1,0 +1,20 @@
+//! The static program inside every box. It decides the box's identity before anything else runs,
+//! then serves sessions and flushes.
+//!
+//! The host agent uses [`Root`] and [`identity`] too, to read a box's disk from outside.
+
+mod account;
+mod admit;
+pub mod identity;
+pub mod init;
+mod root;
+pub mod server;
+mod session;
+
+pub use root::Root;
+
+/// Where a backend mounts this program.
+pub const PROGRAM: &str = "/run/bb-box/bb-box-guest";
+
+/// Present after a box was powered off from inside, until its next boot.
+pub const POWERED_OFF: &str = "/var/lib/bb-box/powered-off";

@@ -1,0 +1,46 @@
+//! One program under two names: `bb-box-guest` and `bb-box-identity`.
+
+use std::process::ExitCode;
+
+use bb_box_guest::{identity, init, server};
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(multicall = true)]
+enum Name {
+    /// BB Box's own program in this box. The host agent runs it.
+    #[command(subcommand)]
+    BbBoxGuest(Role),
+    /// Tells whether this box is a copy of another, and gives up a copied identity.
+    #[command(subcommand)]
+    BbBoxIdentity(identity::Command),
+}
+
+#[derive(Subcommand)]
+enum Role {
+    /// Be the box's first process. Stdin is the listening socket.
+    Init,
+    /// Accept the agent's connections. Stdin is the listening socket.
+    Serve,
+    /// Answer one connection, which is stdin.
+    Answer,
+    /// Note that the box is being powered off, so that it is not started again.
+    PoweringOff,
+}
+
+fn main() -> ExitCode {
+    let result = match Name::parse() {
+        Name::BbBoxGuest(Role::Init) => init::run(),
+        Name::BbBoxGuest(Role::Serve) => server::serve(),
+        Name::BbBoxGuest(Role::Answer) => server::answer(),
+        Name::BbBoxGuest(Role::PoweringOff) => init::note_power_off(),
+        Name::BbBoxIdentity(command) => command.run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("Error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

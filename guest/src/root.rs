@@ -1,0 +1,269 @@
+//! A box's filesystem, for code that cannot trust it. No path or link leads outside, only small
+//! regular files are read, and nothing blocks.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+const FILE_LIMIT: u64 = 1 << 20;
+
+/// How many folder entries one `Root` lists in its life.
+const ENTRY_LIMIT: usize = 20_000;
+
+pub struct Root {
+    folder: OwnedFd,
+    entries_left: Cell<usize>,
+}
+
+/// How a file is written.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub mode: u32,
+    /// The user and group of the file, and of folders made for it.
+    pub owner: Option<(u32, u32)>,
+    /// Whether it must survive a power cut. What each boot writes again need not.
+    pub durable: bool,
+}
+
+impl Style {
+    pub const DURABLE: Self = Self { mode: 0o644, owner: None, durable: true };
+    pub const EACH_BOOT: Self = Self { mode: 0o644, owner: None, durable: false };
+}
+
+impl Root {
+    pub fn open(path: &Path) -> Result<Self> {
+        let folder = rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        );
+        let folder = folder.with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self { folder, entries_left: Cell::new(ENTRY_LIMIT) })
+    }
+
+    /// A handle that has not opened the thing itself, so a FIFO or device is not disturbed.
+    fn locate(&self, path: &Path, flags: OFlags) -> Result<Option<Handle>> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        match rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve) {
+            Ok(fd) => Ok(Some(Handle(fd.into()))),
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot reach {}", path.display())),
+        }
+    }
+
+    /// Describes the path itself, and not what it links to.
+    pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Option<fs::Metadata>> {
+        let handle = self.locate(path.as_ref(), OFlags::NOFOLLOW)?;
+        Ok(handle.map(|handle| handle.0.metadata()).transpose()?)
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> Result<bool> {
+        Ok(self.metadata(path)?.is_some())
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        let path = path.as_ref();
+        let Some(handle) = self.locate(path, OFlags::NOFOLLOW)? else { return Ok(None) };
+        ensure!(handle.0.metadata()?.is_file(), "{} is not a regular file", path.display());
+        // Without NONBLOCK, a lease on the file would hold up the open.
+        let file =
+            File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(handle.path());
+        let mut content = Vec::new();
+        file.and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut content))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(content.len() as u64 <= FILE_LIMIT, "{} is larger than 1 MiB", path.display());
+        Ok(Some(content))
+    }
+
+    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// The paths in a folder, sorted. A missing folder has none.
+    pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let folder = folder.as_ref();
+        let Some(handle) = self.locate(folder, OFlags::DIRECTORY)? else { return Ok(Vec::new()) };
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(handle.path())? {
+            let left = self.entries_left.get().checked_sub(1);
+            self.entries_left
+                .set(left.with_context(|| format!("{} holds too many entries", folder.display()))?);
+            paths.push(folder.join(entry?.file_name()));
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Replaces whatever is at the path, in one step. The same content is left alone.
+    pub fn write(
+        &self,
+        path: impl AsRef<Path>,
+        content: impl AsRef<[u8]>,
+        style: Style,
+    ) -> Result<()> {
+        let (path, content) = (path.as_ref(), content.as_ref());
+        if self.read(path).is_ok_and(|old| old.as_deref() == Some(content)) {
+            return Ok(());
+        }
+        self.replace(path, style, |new| {
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(new)?;
+            file.write_all(content)?;
+            file.set_permissions(fs::Permissions::from_mode(style.mode))?;
+            if style.durable { file.sync_all() } else { Ok(()) }
+        })
+    }
+
+    pub fn link(&self, path: impl AsRef<Path>, target: &str) -> Result<()> {
+        self.replace(path.as_ref(), Style::EACH_BOOT, |new| std::os::unix::fs::symlink(target, new))
+    }
+
+    fn replace(
+        &self,
+        path: &Path,
+        style: Style,
+        make: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<()> {
+        let replace = || -> Result<()> {
+            let (parent, name) = split(path)?;
+            let folder = self.make_folder(parent, style)?;
+            let (new, place) = (folder.path().join(".bb-box-new"), folder.path().join(name));
+            remove_any(&new)?;
+            make(&new)?;
+            give(&new, style)?;
+            if place.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+                remove_any(&place)?;
+            }
+            fs::rename(new, place)?;
+            if style.durable {
+                folder.sync()?;
+            }
+            Ok(())
+        };
+        replace().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn make_folder(&self, path: &Path, style: Style) -> Result<Handle> {
+        if let Some(folder) = self.locate(path, OFlags::DIRECTORY)? {
+            return Ok(folder);
+        }
+        let (parent, name) = split(path)?;
+        let parent = self.make_folder(parent, style)?;
+        let place = parent.path().join(name);
+        fs::create_dir(&place)?;
+        give(&place, style)?;
+        if style.durable {
+            parent.sync()?;
+        }
+        self.locate(path, OFlags::DIRECTORY)?.context("its folder went away")
+    }
+
+    /// Removes files, links and whole folders, durably.
+    pub fn remove(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+        let mut changed = std::collections::BTreeMap::new();
+        for path in paths {
+            let path = path.as_ref();
+            let (parent, name) = split(path)?;
+            if let Some(folder) = self.locate(parent, OFlags::DIRECTORY)?
+                && remove_any(&folder.path().join(name))
+                    .with_context(|| format!("cannot remove {}", path.display()))?
+            {
+                changed.insert(parent.to_owned(), folder);
+            }
+        }
+        Ok(changed.values().try_for_each(Handle::sync)?)
+    }
+}
+
+struct Handle(File);
+
+impl Handle {
+    /// A path that leads to exactly this file, whatever is renamed meanwhile.
+    fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        File::open(self.path())?.sync_all()
+    }
+}
+
+fn split(path: &Path) -> Result<(&Path, OsString)> {
+    let parts = path.parent().zip(path.file_name());
+    parts
+        .map(|(parent, name)| (parent, name.to_owned()))
+        .with_context(|| format!("{} has no name", path.display()))
+}
+
+fn give(path: &Path, style: Style) -> io::Result<()> {
+    style
+        .owner
+        .map_or(Ok(()), |(user, group)| std::os::unix::fs::lchown(path, Some(user), Some(group)))
+}
+
+/// Returns whether there was anything to remove.
+fn remove_any(path: &Path) -> io::Result<bool> {
+    match path.symlink_metadata() {
+        Ok(old) if old.is_dir() => fs::remove_dir_all(path).map(|()| true),
+        Ok(_) => fs::remove_file(path).map(|()| true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_cannot_lead_outside() {
+        let temp = tempfile::tempdir().unwrap();
+        let (inside, outside) = (temp.path().join("inside"), temp.path().join("outside"));
+        fs::create_dir(&inside).unwrap();
+        fs::create_dir(&outside).unwrap();
+        fs::write(outside.join("secret"), "host").unwrap();
+        symlink(&outside, inside.join("absolute")).unwrap();
+        symlink("../outside", inside.join("relative")).unwrap();
+        symlink(outside.join("secret"), inside.join("file")).unwrap();
+        let root = Root::open(&inside).unwrap();
+
+        for path in ["/absolute/secret", "/relative/secret", "/../outside/secret"] {
+            assert_eq!(root.read(path).unwrap(), None, "{path}");
+            root.remove([path]).unwrap();
+            root.write(path, "box", Style::DURABLE).ok();
+        }
+        assert!(root.read("/file").is_err());
+        root.write("/file", "box", Style::DURABLE).unwrap();
+        assert_eq!(fs::read_to_string(outside.join("secret")).unwrap(), "host");
+    }
+
+    #[test]
+    fn only_small_regular_files_are_read() {
+        let temp = tempfile::tempdir().unwrap();
+        nix::unistd::mkfifo(&temp.path().join("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        File::create(temp.path().join("huge")).unwrap().set_len(1 << 40).unwrap();
+        let root = Root::open(temp.path()).unwrap();
+
+        assert_eq!(root.read("/fifo").unwrap_err().to_string(), "/fifo is not a regular file");
+        assert_eq!(root.read("/huge").unwrap_err().to_string(), "/huge is larger than 1 MiB");
+    }
+
+    #[test]
+    fn listing_stops_at_its_limit() {
+        let temp = tempfile::tempdir().unwrap();
+        (0..100).for_each(|number| fs::write(temp.path().join(number.to_string()), "").unwrap());
+        let root = Root::open(temp.path()).unwrap();
+        assert!((0..ENTRY_LIMIT / 100).all(|_| root.list("/").is_ok()));
+        assert!(root.list("/").is_err());
+    }
+}

@@ -1,0 +1,65 @@
+//! Serves the agent once the box is up. Each connection gets a process of its own, so a session can
+//! change its user, and outlives the server.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use bb_box_protocol::wire::guest::{Reply, Request};
+use bb_box_protocol::wire::{frame, handshake};
+
+use crate::{PROGRAM, Root, admit, identity, session};
+
+pub fn serve() -> Result<()> {
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    for connection in listener.incoming() {
+        // At the box's limit of processes this fails. The agent then sees its connection close.
+        if let Ok(mut child) =
+            Command::new(PROGRAM).arg("answer").stdin(OwnedFd::from(connection?)).spawn()
+        {
+            std::thread::Builder::new().spawn(move || child.wait()).ok();
+        }
+    }
+    Ok(())
+}
+
+pub fn answer() -> Result<()> {
+    let mut connection = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let root = Root::open(Path::new("/"))?;
+    let reply = match read_request(&mut connection)? {
+        Request::Decide => {
+            Ok(Reply::Decided { verdict: identity::last_verdict(&root), why: String::new() })
+        }
+        Request::Admit { label, admission, network } => {
+            admit::admit(&root, &label, admission, &network)
+                .map(|warnings| Reply::Admitted { warnings })
+        }
+        Request::Flush => flush().map(|()| Reply::Done),
+        Request::Open(request) => {
+            send_reply(&mut connection, Ok(Reply::Done))?;
+            return session::serve(&root, request, connection);
+        }
+    };
+    Ok(send_reply(&mut connection, reply)?)
+}
+
+/// Only the box's own filesystem: in a container, a plain `sync` would flush all of the host's.
+fn flush() -> Result<()> {
+    rustix::fs::syncfs(std::fs::File::open("/")?).context("the filesystem reported an error")
+}
+
+pub(crate) fn read_request(connection: &mut UnixStream) -> io::Result<Request> {
+    handshake::exchange_blocking(connection)?;
+    frame::read_blocking(connection)
+}
+
+pub(crate) fn send_reply(connection: &mut UnixStream, reply: Result<Reply>) -> io::Result<()> {
+    frame::write_blocking(
+        connection,
+        &reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))),
+    )
+}

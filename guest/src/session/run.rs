@@ -1,0 +1,219 @@
+//! Runs a command on pipes or on a terminal.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bb_box_protocol::wire::session::{CHUNK, Output, Program, Signal, Terminal, Window};
+use nix::sys::signal::SigHandler;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, PidfdFlags};
+use rustix::pty::{self, OpenptFlags};
+
+use super::channel::{Channel, Control, Sender};
+use crate::account::{Account, USER};
+use crate::{Root, admit};
+
+/// How long a command has to end after its client went away.
+const HANGUP_GRACE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
+const AT_ONCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// More than a pipe or a terminal can hold, so a command's last output is all within this.
+const BUFFERED_CHUNKS: usize = 64;
+
+/// Something that the command writes to, and the frame that carries it.
+struct Stream {
+    file: File,
+    is_stderr: bool,
+}
+
+pub fn run(
+    root: &Root,
+    account: &Account,
+    program: Program,
+    directory: PathBuf,
+    terminal: Option<Terminal>,
+    channel: &mut Channel,
+) -> Result<u8> {
+    // A box without its home folder must still take commands.
+    ensure!(
+        directory.is_dir() || directory == account.home,
+        "{directory:?} is not a folder in the box"
+    );
+    let mut command = command_for(program, account)?;
+    command
+        .current_dir(if directory.is_dir() { directory } else { "/".into() })
+        .envs(admit::read_environment(root));
+    let master = match &terminal {
+        Some(terminal) => Some(attach_terminal(&mut command, terminal, account)?),
+        None => {
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            None
+        }
+    };
+    as_session_leader(&mut command, account.clone(), master.is_some());
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let text = format!("bb-box: cannot run {:?}: {error}\n", command.get_program());
+            channel.sender().send(&Output::Stderr(text.into_bytes().into()))?;
+            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    // The command holds this process's copies of the terminal.
+    drop(command);
+
+    let (mut stdin, streams) = ends_of(&mut child, master.as_ref())?;
+    let pid = Pid::from_child(&child);
+    let pidfd = Arc::new(process::pidfd_open(pid, PidfdFlags::empty())?);
+    let watched = Arc::clone(&pidfd);
+    let mut input =
+        channel.listen(move |control| steer(control, pid, &watched, master.as_ref()))?;
+    std::thread::Builder::new().spawn(move || {
+        io::copy(&mut io::BufReader::with_capacity(CHUNK, &mut input), &mut stdin)
+    })?;
+
+    // What the command left running keeps its output open, and must not die of a closed pipe.
+    for mut stream in relay(streams, &pidfd, &channel.sender())? {
+        channel.in_background(move || drop(io::copy(&mut stream.file, &mut io::sink())))?;
+    }
+    let status = child.wait()?;
+    Ok(u8::try_from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(255))?)
+}
+
+fn command_for(program: Program, account: &Account) -> Result<Command> {
+    let argv = match program {
+        Program::Script(script) => vec!["/bin/bash".into(), "-lc".into(), "--".into(), script],
+        Program::Argv(argv) => argv,
+        Program::LoginShell => vec![account.shell.to_string_lossy().into(), "-l".into()],
+    };
+    let (program, arguments) = argv.split_first().context("there is no command to run")?;
+    let mut command = Command::new(program);
+    let path = format!(
+        "{}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        account.home.display()
+    );
+    command.args(arguments).env_clear().env("HOME", &account.home).env("SHELL", &account.shell);
+    command.envs([("USER", USER), ("LOGNAME", USER), ("LANG", "C.UTF-8"), ("PATH", &path)]);
+    Ok(command)
+}
+
+/// Returns the terminal's master side.
+fn attach_terminal(command: &mut Command, terminal: &Terminal, account: &Account) -> Result<File> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = File::from(pty::openpt(flags)?);
+    pty::unlockpt(&master)?;
+    resize(&master, terminal.window);
+    let device = pty::ioctl_tiocgptpeer(&master, flags)?;
+    std::os::unix::fs::fchown(&device, Some(account.uid), None)?;
+    command
+        .env("TERM", &terminal.name)
+        .stdin(device.try_clone()?)
+        .stdout(device.try_clone()?)
+        .stderr(device);
+    Ok(master)
+}
+
+fn resize(master: &File, window: Window) {
+    let size = rustix::termios::Winsize {
+        ws_row: window.rows,
+        ws_col: window.columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    rustix::termios::tcsetwinsize(master, size).ok();
+}
+
+#[expect(unsafe_code, reason = "std cannot set a child's session, terminal or groups")]
+fn as_session_leader(command: &mut Command, account: Account, has_terminal: bool) {
+    let prepare = move || -> io::Result<()> {
+        // A signal that whoever started the agent ignored would otherwise stay ignored.
+        for signal in nix::sys::signal::Signal::iterator() {
+            // SAFETY: the default action installs no handler.
+            unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }.ok();
+        }
+        process::setsid()?;
+        if has_terminal {
+            process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        Ok(account.assume()?)
+    };
+    // SAFETY: the closure only makes system calls; it takes no lock and allocates nothing.
+    unsafe { command.pre_exec(prepare) };
+}
+
+fn ends_of(child: &mut Child, master: Option<&File>) -> Result<(File, Vec<Stream>)> {
+    if let Some(master) = master {
+        return Ok((
+            master.try_clone()?,
+            vec![Stream { file: master.try_clone()?, is_stderr: false }],
+        ));
+    }
+    let file = |pipe: Option<OwnedFd>| pipe.map(File::from).context("a pipe is missing");
+    let streams = vec![
+        Stream { file: file(child.stdout.take().map(Into::into))?, is_stderr: false },
+        Stream { file: file(child.stderr.take().map(Into::into))?, is_stderr: true },
+    ];
+    Ok((file(child.stdin.take().map(Into::into))?, streams))
+}
+
+fn is_readable(fd: impl AsFd, within: &Timespec) -> bool {
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(within)).is_ok_and(|ready| ready > 0)
+}
+
+fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
+    // Once the command has ended, what it left in the background is on its own.
+    if is_readable(pidfd, &AT_ONCE) {
+        return;
+    }
+    let signal = match control {
+        Control::Resize(window) => {
+            return master.into_iter().for_each(|master| resize(master, window));
+        }
+        Control::Signal(Signal::Hangup) | Control::Disconnected => process::Signal::HUP,
+        Control::Signal(Signal::Interrupt) => process::Signal::INT,
+        Control::Signal(Signal::Quit) => process::Signal::QUIT,
+        Control::Signal(Signal::Terminate) => process::Signal::TERM,
+        Control::Signal(Signal::User1) => process::Signal::USR1,
+        Control::Signal(Signal::User2) => process::Signal::USR2,
+    };
+    process::kill_process_group(group, signal).ok();
+    if matches!(control, Control::Disconnected) && !is_readable(pidfd, &HANGUP_GRACE) {
+        process::kill_process_group(group, process::Signal::KILL).ok();
+    }
+}
+
+/// Sends output until the command has ended and all that it wrote is sent. Returns the streams that
+/// are still open.
+fn relay(mut streams: Vec<Stream>, pidfd: &OwnedFd, sender: &Sender) -> Result<Vec<Stream>> {
+    let mut buffer = vec![0; CHUNK];
+    let mut pass_on = |streams: &mut Vec<Stream>| {
+        let mut sent_any = false;
+        streams.retain_mut(|stream| {
+            if !is_readable(&stream.file, &AT_ONCE) {
+                return true;
+            }
+            // A terminal reports its end as an error.
+            let Ok(count @ 1..) = stream.file.read(&mut buffer) else { return false };
+            let frame = if stream.is_stderr { Output::Stderr } else { Output::Stdout };
+            sender.send(&frame(buffer[..count].to_vec().into())).ok();
+            sent_any = true;
+            true
+        });
+        sent_any
+    };
+    while !is_readable(pidfd, &AT_ONCE) {
+        let files = streams.iter().map(|stream| stream.file.as_fd()).chain([pidfd.as_fd()]);
+        let mut waits: Vec<_> =
+            files.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+        pass_on(&mut streams);
+    }
+    (0..BUFFERED_CHUNKS).take_while(|_| pass_on(&mut streams)).for_each(drop);
+    Ok(streams)
+}

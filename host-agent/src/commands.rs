@@ -1,0 +1,134 @@
+//! Runs each command at most once at a time, and answers a repeat with what the first one did.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bb_box_backends::{Backend, Progress};
+use bb_box_protocol::model::{CommandId, Failure};
+use bb_box_protocol::wire::command::{Envelope, Outcome};
+use bb_box_protocol::wire::link::{Delivery, Welcome};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::journal::{Entry, Journal};
+use crate::perform;
+
+/// How many acknowledged commands are still known by ID, to stop a copy that arrives late.
+const REMEMBERED: usize = 1024;
+
+pub struct Commands(Mutex<State>);
+
+struct State {
+    journal: Journal,
+    last_run: u64,
+    running: HashMap<CommandId, Ticket>,
+    acknowledged: VecDeque<CommandId>,
+}
+
+/// Lets any number of callers follow one command.
+#[derive(Clone)]
+pub struct Ticket {
+    pub progress: watch::Receiver<String>,
+    pub outcome: watch::Receiver<Option<Outcome>>,
+}
+
+impl Ticket {
+    pub fn ended(outcome: Outcome) -> Self {
+        Self { progress: watch::channel(String::new()).1, outcome: watch::channel(Some(outcome)).1 }
+    }
+}
+
+impl Commands {
+    pub fn new(journal: Journal) -> Result<Self> {
+        let last_run = journal.last_run()?;
+        Ok(Self(Mutex::new(State {
+            journal,
+            last_run,
+            running: HashMap::new(),
+            acknowledged: VecDeque::new(),
+        })))
+    }
+
+    pub fn last_run(&self) -> u64 {
+        self.0.lock().last_run
+    }
+
+    /// From now on, commands of earlier controller runs are refused.
+    pub fn welcome(&self, welcome: &Welcome) -> Result<()> {
+        let mut state = self.0.lock();
+        if welcome.run < state.last_run {
+            return Ok(());
+        }
+        state.last_run = welcome.run;
+        state.journal.set_last_run(welcome.run)?;
+        let unwanted =
+            |id: &&CommandId| !welcome.pending.contains(id) && !state.running.contains_key(id);
+        state.journal.ids()?.iter().filter(unwanted).try_for_each(|id| state.journal.forget(id))
+    }
+
+    pub fn acknowledge(&self, id: CommandId) -> Result<()> {
+        let mut state = self.0.lock();
+        state.journal.forget(&id)?;
+        state.acknowledged.truncate(REMEMBERED - 1);
+        state.acknowledged.push_front(id);
+        Ok(())
+    }
+
+    /// Begins the command, joins it, or recalls it. `None` if it comes too late to count.
+    pub fn submit(
+        self: &Arc<Self>,
+        run: u64,
+        envelope: Envelope,
+        delivery: Delivery,
+        backend: Arc<dyn Backend>,
+    ) -> Result<Option<Ticket>> {
+        let mut state = self.0.lock();
+        if run < state.last_run || state.acknowledged.contains(&envelope.id) {
+            return Ok(None);
+        }
+        if let Some(ticket) = state.running.get(&envelope.id) {
+            return Ok(Some(ticket.clone()));
+        }
+        let is_momentary = envelope.command.is_momentary();
+        let only_look = match state.journal.find(&envelope.id)? {
+            Some(Entry::Ended(outcome)) => return Ok(Some(Ticket::ended(outcome))),
+            // An earlier agent died while it ran. Anything else is finished by doing it again.
+            Some(Entry::Begun) => is_momentary,
+            // It is looked for all the same, in case the journal was lost.
+            None if is_momentary && delivery == Delivery::Repeat => true,
+            None => state
+                .journal
+                .record(&envelope, None)
+                .context("the host cannot write its journal")
+                .map(|()| false)?,
+        };
+
+        let (progress, outcome) = (Progress::default(), watch::Sender::new(None));
+        let ticket = Ticket { progress: progress.subscribe(), outcome: outcome.subscribe() };
+        state.running.insert(envelope.id.clone(), ticket.clone());
+        let this = Arc::clone(self);
+        // Its own task, as the work must go on when the link drops.
+        tokio::spawn(async move {
+            let result = match only_look {
+                true => perform::look_for(&*backend, &envelope.command).await,
+                false => perform::perform(&*backend, &envelope.command, &progress).await,
+            };
+            outcome.send_replace(Some(this.end(&envelope, result.map_err(Failure::from))));
+        });
+        Ok(Some(ticket))
+    }
+
+    fn end(&self, envelope: &Envelope, outcome: Outcome) -> Outcome {
+        if let Err(failure) = &outcome {
+            tracing::warn!("{} failed: {failure}", envelope.id);
+        }
+        let mut state = self.0.lock();
+        // The entry then stays begun, and a repeat settles it from the host.
+        if let Err(error) = state.journal.record(envelope, Some(&outcome)) {
+            tracing::error!("cannot record how {} ended: {error:#}", envelope.id);
+        }
+        state.running.remove(&envelope.id);
+        outcome
+    }
+}

@@ -1,0 +1,16 @@
+//! The agent that does BB Box's work on a host. It holds no policy: it dials its controller, journals
+//! each command, and has a backend perform it.
+
+mod agent;
+mod commands;
+mod journal;
+mod link;
+mod perform;
+pub mod program;
+mod state;
+
+pub use agent::Agent;
+pub use journal::Journal;
+
+/// The static program that runs inside every box.
+pub const GUEST_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bb-box-guest"));

@@ -1,0 +1,76 @@
+//! Turns a command into a backend's actions.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use bb_box_backends::{Backend, Progress};
+use bb_box_protocol::model::{BoxId, Capture, Failure};
+use bb_box_protocol::wire::command::{Command, Done, Flush};
+use bb_box_protocol::wire::link::Power;
+
+const FLUSH_DEADLINE: Duration = Duration::from_secs(15);
+
+pub async fn perform(
+    backend: &dyn Backend,
+    command: &Command,
+    progress: &Progress,
+) -> Result<Done> {
+    match command {
+        Command::Start { label, admission } => {
+            return Ok(Done::Started(Box::new(backend.start(label, *admission, progress).await?)));
+        }
+        Command::Take { label, flush: when } => {
+            let id = &label.source.id;
+            let unflushed = match when {
+                Flush::First => flush(backend, id).await.err().map(|error| format!("{error:#}")),
+                Flush::Earlier { unflushed } => unflushed.clone(),
+            };
+            let capture = Capture { unflushed, fork_safety: backend.fork_safety(id).await? };
+            return Ok(Done::Taken(Box::new(backend.take(label, capture, progress).await?)));
+        }
+        Command::Create { label, source } => backend.create(label, source, progress).await?,
+        Command::Stop { id, manner } => backend.stop(id, *manner).await?,
+        Command::Resize { label } => backend.resize(label).await?,
+        Command::Flush { id } => flush(backend, id).await?,
+        Command::Relabel { label } => backend.relabel(label).await?,
+        Command::Rollback { label, snapshot, restore } => {
+            backend.rollback(label, snapshot, restore, progress).await?
+        }
+        Command::SettleRestore { id, restore, keep } => {
+            backend.settle_restore(id, restore, *keep).await?
+        }
+        Command::DeleteSnapshot { id } => backend.delete(id).await?,
+        Command::Destroy { id } => backend.destroy(id).await?,
+    }
+    Ok(Done::Nothing)
+}
+
+async fn flush(backend: &dyn Backend, id: &BoxId) -> Result<()> {
+    let flushed = tokio::time::timeout(FLUSH_DEADLINE, backend.flush(id)).await;
+    flushed.map_err(|_| anyhow!("the flush took more than {} s", FLUSH_DEADLINE.as_secs()))?
+}
+
+/// Settles an interrupted momentary command by whether its effect is on the host.
+pub async fn look_for(backend: &dyn Backend, command: &Command) -> Result<Done> {
+    let inventory = backend.inventory().await?;
+    let done = match command {
+        Command::Take { label, .. } => {
+            let held = inventory
+                .snapshots
+                .into_iter()
+                .find(|held| held.label.id == label.id && held.complete);
+            held.map(|held| Done::Taken(Box::new(held)))
+        }
+        Command::Stop { id, .. } => {
+            let runs = inventory
+                .guests
+                .iter()
+                .any(|guest| guest.label.id == *id && guest.power == Power::Running);
+            (!runs).then_some(Done::Nothing)
+        }
+        _ => None,
+    };
+    Ok(done.ok_or_else(|| {
+        Failure::later("BB Box was interrupted before it could do this", "Try again.")
+    })?)
+}

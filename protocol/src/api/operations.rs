@@ -1,0 +1,191 @@
+//! Operations change a host. Each is asked for, planned, and then followed to its end.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{BoxRef, BoxView, SnapshotView};
+use crate::model::{
+    BackendId, BoxId, BoxName, Failure, HostName, Note, Size, SnapshotId, SnapshotName, ThreadName,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "operation", rename_all = "camelCase")]
+pub enum OperationRequest {
+    Acquire(AcquireRequest),
+    /// Any operation on a box that exists.
+    Change {
+        r#box: BoxRef,
+        change: Change,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Change {
+    Start,
+    Stop,
+    Resize(SizeRequest),
+    Release,
+    Take(TakeRequest),
+    Delete { snapshot: String },
+    Restore(RestoreRequest),
+    Fork(ForkRequest),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AcquireRequest {
+    pub kind: Option<String>,
+    pub name: Option<BoxName>,
+    pub thread: Option<ThreadName>,
+    pub image: Option<String>,
+    pub backend: Option<BackendId>,
+    pub host: Option<HostName>,
+    pub size: SizeRequest,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SizeRequest {
+    pub preset: Option<Preset>,
+    pub cores: Option<u32>,
+    pub memory_mib: Option<u32>,
+    pub disk_gib: Option<u32>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::EnumString, strum::VariantNames,
+)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Preset {
+    Small,
+    Medium,
+    Large,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TakeRequest {
+    pub name: Option<SnapshotName>,
+    pub note: Option<Note>,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RestoreRequest {
+    pub snapshot: String,
+    pub no_undo: bool,
+    /// Go on although shells or forwards are open.
+    pub force: bool,
+    /// Go on although the flush fails.
+    pub unflushed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForkRequest {
+    pub snapshot: String,
+    pub name: Option<BoxName>,
+    pub as_machine: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckedPlan {
+    #[serde(flatten)]
+    pub plan: Plan,
+    pub fingerprint: String,
+}
+
+/// What an operation would do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "operation", rename_all = "camelCase")]
+pub enum Plan {
+    Acquire(NewBoxPlan),
+    Start,
+    Stop,
+    Resize(ResizePlan),
+    Release(ReleasePlan),
+    Take(TakePlan),
+    Delete { snapshot: SnapshotBrief },
+    Restore(RestorePlan),
+    Fork(ForkPlan),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotBrief {
+    pub id: SnapshotId,
+    pub name: SnapshotName,
+    pub taken_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewBoxPlan {
+    /// `None` if one will be made up.
+    pub name: Option<BoxName>,
+    pub thread: Option<ThreadName>,
+    pub kind: String,
+    pub size: Size,
+    pub host: HostName,
+    pub backend: BackendId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResizePlan {
+    pub from: Size,
+    pub to: Size,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReleasePlan {
+    pub deletes: Vec<SnapshotBrief>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TakePlan {
+    pub name: SnapshotName,
+    pub note: Option<Note>,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RestorePlan {
+    pub box_id: BoxId,
+    pub snapshot: SnapshotBrief,
+    pub undo: bool,
+    /// Older undos that go once the restore is done.
+    pub replaces_undos: Vec<SnapshotBrief>,
+    pub size: ResizePlan,
+    /// The open shells and forwards that it would end.
+    pub ends: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForkPlan {
+    pub snapshot: SnapshotBrief,
+    pub fork: NewBoxPlan,
+}
+
+/// How an operation stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    Running { progress: String },
+    Done(Box<Report>),
+    Failed(Failure),
+}
+
+/// What an operation did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The box that it made or changed.
+    pub r#box: BoxView,
+    /// The snapshot that it took, deleted, restored or forked.
+    pub snapshot: Option<SnapshotView>,
+    pub undo: Option<SnapshotView>,
+    /// What the user should also know.
+    pub notes: Vec<String>,
+}

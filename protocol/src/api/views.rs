@@ -1,0 +1,143 @@
+//! Records as callers see them. `--json` prints these.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    BackendId, BoxId, BoxName, Bytes, HostName, InstallId, Note, Origin, Size, SnapshotId,
+    SnapshotName, Taker, ThreadName,
+};
+use crate::wire::link::Usage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum BoxState {
+    Acquiring,
+    Starting,
+    Ready,
+    Stopping,
+    Stopped,
+    Failed,
+    /// Deleted from outside BB Box.
+    Gone,
+    Releasing,
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BoxView {
+    pub id: BoxId,
+    pub name: BoxName,
+    pub state: BoxState,
+    pub host: HostName,
+    /// If not, the state is the last that was known.
+    pub host_online: bool,
+    pub backend: BackendId,
+    pub kind: String,
+    /// `None` for one of the person's machines.
+    pub thread: Option<ThreadName>,
+    pub size: Size,
+    pub address: Option<IpAddr>,
+    pub created_at: Timestamp,
+    pub forked_from: Option<Origin>,
+    /// Why the box is failed or held.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BoxDetails {
+    #[serde(flatten)]
+    pub view: BoxView,
+    pub usage: Usage,
+    pub snapshots: usize,
+    pub undos: usize,
+    /// Why the disk size is not enforced.
+    pub no_disk_limit: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SnapshotState {
+    #[serde(rename = "being taken")]
+    #[strum(serialize = "being taken")]
+    BeingTaken,
+    Ready,
+    Failed,
+    Incomplete,
+    #[serde(rename = "being deleted")]
+    #[strum(serialize = "being deleted")]
+    BeingDeleted,
+    Unavailable,
+    Lost,
+    /// Only in the answer to a delete.
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotView {
+    pub id: SnapshotId,
+    pub name: SnapshotName,
+    pub r#box: BoxName,
+    pub box_id: BoxId,
+    pub box_released: bool,
+    pub thread: Option<ThreadName>,
+    pub state: SnapshotState,
+    pub undo: bool,
+    pub kept_until: Option<Date>,
+    pub taken_at: Timestamp,
+    pub taken_by: Taker,
+    pub note: Option<Note>,
+    pub memory: bool,
+    pub size_bytes: Option<Bytes>,
+    /// Why it may miss the box's last writes.
+    pub unflushed: Option<String>,
+    pub reset_version: Option<u32>,
+    /// Why it cannot be forked.
+    pub not_fork_safe: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogEntry {
+    pub at: Timestamp,
+    pub box_id: BoxId,
+    /// A stable word such as `forked`.
+    pub event: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub install: InstallId,
+    pub controller_pid: u32,
+    /// The hosts that are connected now.
+    pub hosts: Vec<HostView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostView {
+    pub name: HostName,
+    pub agent_pid: u32,
+}
+
+/// The name of the host whose agent `bb-box up` starts.
+pub const LOCAL_HOST: &str = "local";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OptionView {
+    pub key: String,
+    pub value: String,
+    pub default: String,
+    pub range: String,
+    pub about: String,
+}

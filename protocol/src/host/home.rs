@@ -1,0 +1,84 @@
+//! The state folder, `BB_BOX_HOME`.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub const VARIABLE: &str = "BB_BOX_HOME";
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn at(path: &Path) -> Result<Self> {
+        Ok(Self(std::path::absolute(path)?))
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        let set = |name: &str| {
+            std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+        };
+        let state =
+            || set("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let path = set(VARIABLE).or_else(|| Some(state()?.join("bb-box")));
+        Self::at(&path.context("neither BB_BOX_HOME nor HOME is set")?)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("snapshots.db")
+    }
+
+    /// What the controller keeps outside the database: the install's ID, CA and configuration.
+    pub fn controller(&self) -> PathBuf {
+        self.0.join("controller")
+    }
+
+    /// Where a client finds the controller, with the person's credential.
+    pub fn client_file(&self) -> PathBuf {
+        self.controller().join("client.json")
+    }
+
+    /// The enrolment that the controller makes for the agent beside it.
+    pub fn local_enrolment(&self) -> PathBuf {
+        self.controller().join("local-agent.json")
+    }
+
+    /// All that the agent keeps. Only the agent's user can enter it.
+    pub fn agent(&self) -> PathBuf {
+        self.0.join("agent")
+    }
+}
+
+/// Makes a folder that only its owner can enter.
+pub fn create_private_folder(path: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot make the folder {}", path.display()))
+}
+
+/// Replaces a file with mode 0600. A power cut leaves the old content or the new.
+pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || -> Result<()> {
+        let folder = path.parent().context("it has no folder")?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(fs::File::open(folder)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Treats "not found" as `None`, for reads of what may be absent and removals that may be repeats.
+pub fn if_present<T>(result: std::io::Result<T>) -> std::io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,65 @@
+//! Labels live with the provider, beside what they describe, and hold enough to rebuild the records.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    BoxId, BoxName, ForkSafety, InstallId, Note, Owner, Size, SnapshotId, SnapshotName, ThreadName,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BoxLabel {
+    pub install: InstallId,
+    pub id: BoxId,
+    pub name: BoxName,
+    pub owner: Owner,
+    pub kind: String,
+    pub size: Size,
+    pub created_at: Timestamp,
+    pub forked_from: Option<Origin>,
+}
+
+/// The snapshot that a fork was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub box_id: BoxId,
+    pub box_name: BoxName,
+    pub snapshot_id: SnapshotId,
+    pub snapshot_name: SnapshotName,
+    pub taken_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotLabel {
+    pub id: SnapshotId,
+    /// The box as it was at the take, so that the snapshot can outlive it.
+    pub source: BoxLabel,
+    pub name: SnapshotName,
+    pub note: Option<Note>,
+    pub taken_at: Timestamp,
+    pub taker: Taker,
+    pub undo: bool,
+    pub memory: bool,
+    /// The last UTC day of its keep.
+    pub kept_until: Option<Date>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Taker {
+    Person,
+    Agent(ThreadName),
+}
+
+/// What the host found as it took a snapshot. It is stored beside the label.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capture {
+    /// Why the box's last writes may be missing.
+    pub unflushed: Option<String>,
+    pub fork_safety: ForkSafety,
+}

@@ -1,0 +1,154 @@
+//! Changes to a host. Both sides record each under its ID, so it is safe to send again.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    BackendId, BoxId, BoxLabel, Bytes, Capture, CommandId, Failure, IdentityReading, OperationId,
+    Size, SnapshotId, SnapshotLabel,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    pub id: CommandId,
+    pub backend: BackendId,
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Command {
+    /// Makes a stopped guest.
+    Create {
+        label: BoxLabel,
+        source: Source,
+    },
+    /// Boots a guest as far as its identity decision. With an admission it goes on until ready.
+    Start {
+        label: BoxLabel,
+        admission: Option<Admission>,
+    },
+    Stop {
+        id: BoxId,
+        manner: StopManner,
+    },
+    /// Applies the label's size.
+    Resize {
+        label: BoxLabel,
+    },
+    Flush {
+        id: BoxId,
+    },
+    Take {
+        label: SnapshotLabel,
+        flush: Flush,
+    },
+    /// Rewrites what a person can change: the name, the note and the keep date.
+    Relabel {
+        label: SnapshotLabel,
+    },
+    /// Puts a stopped guest's disk back, and gives it this label.
+    Rollback {
+        label: BoxLabel,
+        snapshot: SnapshotId,
+        restore: OperationId,
+    },
+    /// Where a rollback made a second guest, deletes one of the two.
+    SettleRestore {
+        id: BoxId,
+        restore: OperationId,
+        keep: Survivor,
+    },
+    DeleteSnapshot {
+        id: SnapshotId,
+    },
+    Destroy {
+        id: BoxId,
+    },
+}
+
+impl Command {
+    /// Whether the command is about one moment, so that doing it later would be another act. After
+    /// an interruption such a command is settled by looking at the host, and never begun anew.
+    pub fn is_momentary(&self) -> bool {
+        matches!(
+            self,
+            Self::Take { flush: Flush::First, .. }
+                | Self::Flush { .. }
+                | Self::Stop { manner: StopManner::AtOnce, .. }
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    StandardImage,
+    Snapshot(SnapshotId),
+}
+
+/// Leave for a booted guest to come up as the box in its label.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Admission {
+    /// Whether to write the identity marker, which arms the reset.
+    pub arm: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StopManner {
+    Shutdown,
+    AtOnce,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Flush {
+    /// Flush now if the box runs.
+    First,
+    /// The box is stopped, after a flush with this result.
+    Earlier { unflushed: Option<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Survivor {
+    Restored,
+    Previous,
+}
+
+pub type Outcome = Result<Done, Failure>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Done {
+    Nothing,
+    Started(Box<Boot>),
+    Taken(Box<HeldSnapshot>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Boot {
+    /// Read before any of the box's own programs ran.
+    pub identity: IdentityReading,
+    /// The address that the backend gave the guest.
+    pub address: IpAddr,
+    /// Read back from the guest.
+    pub size: Size,
+    /// What went wrong without stopping the start.
+    pub warnings: Vec<String>,
+}
+
+/// A snapshot as its backend shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldSnapshot {
+    pub label: SnapshotLabel,
+    pub capture: Capture,
+    pub complete: bool,
+    pub size: Option<Bytes>,
+}

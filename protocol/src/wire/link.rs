@@ -1,0 +1,103 @@
+//! The link between the controller and a host agent.
+//!
+//! The agent dials and opens a stream that lasts as long as the link: the handshake, [`Hello`],
+//! [`Welcome`], then [`Event`]s. The controller opens one more stream for each [`Request`].
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::command::{Envelope, HeldSnapshot, Outcome};
+use super::session::Session;
+use crate::model::{Abilities, BackendId, BoxId, BoxLabel, Bytes, CommandId, Failure, Room};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub pid: u32,
+    /// The newest controller run that this agent has served.
+    pub last_run: u64,
+    pub backends: Vec<(BackendId, Abilities)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub run: u64,
+    /// The commands whose outcome the controller still needs. The agent forgets other finished ones.
+    pub pending: Vec<CommandId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A guest stopped without being told to.
+    GuestStopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by any number of `Progress`, then `Outcome` or `Superseded`.
+    Command {
+        run: u64,
+        envelope: Box<Envelope>,
+        delivery: Delivery,
+    },
+    /// The controller has recorded this command's outcome. It has no answer.
+    Acknowledge(CommandId),
+    Inventory(BackendId),
+    Room(BackendId),
+    Inspect(BackendId, BoxId),
+    /// Answered by `Opened`, after which the stream carries the session's own frames.
+    Open(BackendId, BoxId, Session),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Delivery {
+    First,
+    /// An earlier delivery was cut off, and may or may not have arrived.
+    Repeat,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Progress(String),
+    Outcome(Outcome),
+    /// A newer controller run has spoken to this agent, so the command was not begun.
+    Superseded,
+    Inventory(Inventory),
+    Room(Room),
+    Usage(Usage),
+    Opened,
+    /// A read or a session failed.
+    Failed(Failure),
+}
+
+/// All that a backend holds for this install.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub guests: Vec<HeldGuest>,
+    pub snapshots: Vec<HeldSnapshot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldGuest {
+    pub label: BoxLabel,
+    pub power: Power,
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Power {
+    Running,
+    /// Stopped on purpose, by a command or from inside.
+    Off,
+    /// Down without being meant to stay so: it rebooted or crashed, or its host did.
+    Halted,
+}
+
+/// What a guest uses now, where its backend can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub disk: Option<Bytes>,
+    /// Leaves out caches that the kernel can drop.
+    pub memory: Option<Bytes>,
+}

@@ -1,0 +1,12 @@
+//! Messages between programs. Postcard does not describe itself, so a change to any type that is
+//! sent here needs a new version in [`handshake`].
+
+pub mod command;
+pub mod frame;
+pub mod guest;
+pub mod handshake;
+pub mod link;
+pub mod session;
+
+#[cfg(test)]
+mod golden;

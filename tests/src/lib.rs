@@ -1,0 +1,19 @@
+//! What the whole-product tests and the benchmark share.
+
+mod network;
+mod rig;
+
+use std::time::{Duration, Instant};
+
+pub use network::enter_own_network;
+pub use rig::{Call, Rig, program, test_image};
+
+/// Waits until the condition holds, and fails with `what` if it never does.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
