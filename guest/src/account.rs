@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid, setgid, setgroups, setuid};
 
 use crate::Root;
 
@@ -43,6 +43,15 @@ impl Account {
             .map(Gid::from_raw)
             .collect();
         Self { uid, gid, groups, home: home.into(), shell: shell.into() }
+    }
+
+    /// From now on this thread opens and makes files as this user. It stays root in all else, so it
+    /// can still signal what the user runs through sudo.
+    pub fn assume_for_files(&self) -> nix::Result<()> {
+        setgroups(&self.groups)?;
+        setfsgid(Gid::from_raw(self.gid));
+        setfsuid(Uid::from_raw(self.uid));
+        Ok(())
     }
 
     /// Becomes this user for good. It only makes system calls, so it may run between fork and exec.

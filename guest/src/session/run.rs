@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bb_box_protocol::wire::session::{CHUNK, Output, Program, Signal, Terminal, Window};
 use nix::sys::signal::SigHandler;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -40,17 +40,18 @@ pub fn run(
     terminal: Option<Terminal>,
     channel: &mut Channel,
 ) -> Result<u8> {
-    // A box without its home folder must still take commands.
-    ensure!(
-        directory.is_dir() || directory == account.home,
-        "{directory:?} is not a folder in the box"
-    );
     let mut command = command_for(program, account)?;
-    command
-        .current_dir(if directory.is_dir() { directory } else { "/".into() })
-        .envs(admit::read_environment(root));
+    command.envs(admit::read_environment(root));
+    // The pipes and the terminal must be the user's, or the command could not open /dev/stdout.
+    account.assume_for_files()?;
+    // A box without its home folder must still take commands.
+    if let Err(error) = std::env::set_current_dir(&directory)
+        && directory != account.home
+    {
+        bail!("{directory:?} is not a folder that the box user can enter: {error}");
+    }
     let master = match &terminal {
-        Some(terminal) => Some(attach_terminal(&mut command, terminal, account)?),
+        Some(terminal) => Some(attach_terminal(&mut command, terminal)?),
         None => {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             None
@@ -104,13 +105,12 @@ fn command_for(program: Program, account: &Account) -> Result<Command> {
 }
 
 /// Returns the terminal's master side.
-fn attach_terminal(command: &mut Command, terminal: &Terminal, account: &Account) -> Result<File> {
+fn attach_terminal(command: &mut Command, terminal: &Terminal) -> Result<File> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = File::from(pty::openpt(flags)?);
     pty::unlockpt(&master)?;
     resize(&master, terminal.window);
     let device = pty::ioctl_tiocgptpeer(&master, flags)?;
-    std::os::unix::fs::fchown(&device, Some(account.uid), None)?;
     command
         .env("TERM", &terminal.name)
         .stdin(device.try_clone()?)
