@@ -101,12 +101,14 @@ fn apt_set_up() -> (Vec<String>, Vec<String>) {
         "apt-config",
         &[&"dump", &"--format=%v%n", &"Acquire::http::Proxy", &"Acquire::https::Proxy"],
     );
-    let mirrors =
-        program::run("apt-get", &[&"indextargets", &"--no-release-info", &"--format=$(SITE)"]);
-    (
-        lines(proxies).into_iter().collect(),
-        lines(mirrors).into_iter().filter(|site| site.starts_with("http")).collect(),
-    )
+    // This fetches nothing, and unlike `indextargets` reads no package list, which can take seconds.
+    let downloads = lines(program::run("apt-get", &[&"--print-uris", &"update"]));
+    let urls = downloads.iter().filter_map(|line| Url::parse(line.split('\'').nth(1)?).ok());
+    let mirrors: BTreeSet<_> = urls
+        .filter(|url| url.scheme().starts_with("http"))
+        .map(|url| url.origin().ascii_serialization())
+        .collect();
+    (lines(proxies).into_iter().collect(), mirrors.into_iter().collect())
 }
 
 /// A proxy is often written as plain `host:port`.

@@ -43,9 +43,12 @@ impl Firewall {
         Ok(())
     }
 
-    pub fn is_in_place(&self) -> bool {
-        let has_rules = program::run("nft", &[&"list", &"chain", &"inet", &self.table, &"input"])
-            .is_ok_and(|chain| chain.contains("reject"));
+    pub fn is_in_place(&self, exceptions: &Exceptions) -> bool {
+        let listed = program::run("nft", &[&"--handle", &"list", &"table", &"inet", &self.table]);
+        let has_rules = matches!(
+            (listed, self.rules(exceptions)),
+            (Ok(listed), Ok(wanted)) if listed.matches("# handle").count() == objects_in(&wanted)
+        );
         has_rules
             && (!iptables_drops_forwarding()
                 || self.iptables_rules().iter().all(|rule| iptables("--check", rule).is_ok()))
@@ -114,6 +117,7 @@ impl Firewall {
                     oifname {boxes} tcp flags syn tcp option maxseg size set rt mtu
                     iifname {boxes} jump exceptions
                     iifname {boxes} ip daddr {{ {CLOSED} }} reject with icmpx admin-prohibited
+                    oifname {boxes} ct state new reject with icmpx admin-prohibited
                     oifname {boxes} ct state != {{ established, related }} drop
                 }}
                 chain outbound {{
@@ -134,6 +138,12 @@ impl Firewall {
                 .to_vec()
         })
     }
+}
+
+/// The table, its chains and their rules. nft lists each in its own words, but with one handle.
+fn objects_in(table: &str) -> usize {
+    let lines = table.lines().map(str::trim);
+    lines.filter(|line| !matches!(*line, "" | "}") && !line.starts_with("type ")).count()
 }
 
 fn iptables_drops_forwarding() -> bool {

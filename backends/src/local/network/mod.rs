@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bb_box_guest::identity::Evidence;
+use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::model::{BoxId, Digest, InstallId};
 use bb_box_protocol::wire::guest;
 use ipnet::Ipv4Net;
@@ -26,6 +27,7 @@ use super::site::{Site, Slot};
 use crate::blocking;
 
 const CARD: &str = "eth0";
+const LINK_SETTINGS: &str = "/proc/sys/net/ipv4/conf";
 
 /// The two ends of a veth never share an index: the kernel would then take up to a second to notice
 /// their carrier, and drop packets until it did.
@@ -49,19 +51,31 @@ pub struct Network {
 impl Network {
     pub async fn open(site: &Site, settings: &Settings) -> Result<Self> {
         let exceptions = Exceptions::of_this_host(settings).await;
-        let firewall = Firewall::new(&site.install, site.slot);
-        firewall.apply(&exceptions).context("cannot set up the boxes' firewall")?;
+        let network = Self {
+            slot: site.slot,
+            settings: settings.clone(),
+            firewall: Firewall::new(&site.install, site.slot),
+            host: Netlink::open()?,
+            exceptions: exceptions.clone().into(),
+        };
+        network.enforce(&exceptions).context("cannot set up the boxes' firewall")?;
         const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
         if fs::read_to_string(FORWARDING)?.trim() != "1" {
             fs::write(FORWARDING, "1").context("cannot turn on IP forwarding")?;
         }
-        Ok(Self {
-            slot: site.slot,
-            settings: settings.clone(),
-            firewall,
-            host: Netlink::open()?,
-            exceptions: exceptions.into(),
-        })
+        Ok(network)
+    }
+
+    /// Also for the boxes that run already.
+    fn enforce(&self, exceptions: &Exceptions) -> Result<()> {
+        self.firewall.apply(exceptions)?;
+        for entry in fs::read_dir(LINK_SETTINGS)? {
+            let link = entry?.file_name().to_string_lossy().into_owned();
+            if link.starts_with(&self.slot.link_prefix()) {
+                if_present(route_to_loopback(&link, exceptions.needs_loopback()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Puts the firewall back as soon as something removes it, and follows the host's set-up.
@@ -83,8 +97,8 @@ impl Network {
             let this = Arc::clone(&self);
             let mended = blocking(move || {
                 let exceptions = this.exceptions.lock().clone();
-                if is_stale || !this.firewall.is_in_place() {
-                    this.firewall.apply(&exceptions)
+                if is_stale || !this.firewall.is_in_place(&exceptions) {
+                    this.enforce(&exceptions)
                 } else {
                     Ok(())
                 }
@@ -114,7 +128,7 @@ impl Network {
                 .add_veth(near, End { name: CARD, index: CARD_INDEX, mac: mac(id) }, container.pid)
                 .await?;
             if self.exceptions.lock().needs_loopback() {
-                fs::write(format!("/proc/sys/net/ipv4/conf/{name}/route_localnet"), "1")?;
+                route_to_loopback(&name, true)?;
             }
             self.host.add_address(link, gateway(self.slot)).await?;
             self.host.route_directly(link, self.address(seat)).await?;
@@ -132,6 +146,11 @@ impl Network {
         };
         bring_up.await.context("cannot bring up the box's network")
     }
+}
+
+/// Lets the firewall redirect a box's packets to a resolver or proxy on the host's loopback.
+fn route_to_loopback(link: &str, is_on: bool) -> std::io::Result<()> {
+    fs::write(format!("{LINK_SETTINGS}/{link}/route_localnet"), if is_on { "1" } else { "0" })
 }
 
 fn gateway(slot: Slot) -> Ipv4Addr {
