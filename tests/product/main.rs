@@ -1,3 +1,14 @@
 //! The whole product on real boxes, through the CLI. Each test has its own home and network.
 
+mod copy;
+mod docker;
+mod firewall;
+mod forks;
+mod homes;
+mod inspect;
+mod limits;
+mod run;
+mod sessions;
+mod snapshots;
+mod stand_ins;
 mod tour;

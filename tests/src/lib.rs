@@ -1,12 +1,16 @@
 //! What the whole-product tests and the benchmark share.
 
+mod cases;
 mod network;
+mod process;
 mod rig;
 
 use std::time::{Duration, Instant};
 
-pub use network::enter_own_network;
-pub use rig::{Call, Rig, program, test_image};
+pub use cases::run_cases;
+pub use network::{Namespace, enter_own_network};
+pub use process::{Background, Call, tool};
+pub use rig::{Rig, program, test_image};
 
 /// Waits until the condition holds, and fails with `what` if it never does.
 #[track_caller]

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::{enter_own_network, wait_until};
+use crate::{Call, enter_own_network, wait_until};
 
 /// One of the product's programs, from the same build as the running test.
 pub fn program(name: &str) -> PathBuf {
@@ -20,25 +20,6 @@ pub fn program(name: &str) -> PathBuf {
 pub fn test_image() -> String {
     std::env::var("BB_BOX_TEST_IMAGE")
         .expect("BB_BOX_TEST_IMAGE is not set: run the tests through tests/run.sh")
-}
-
-/// How a CLI call ended.
-#[derive(Debug)]
-pub struct Call {
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl From<std::process::Output> for Call {
-    fn from(output: std::process::Output) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self {
-            status: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
-    }
 }
 
 /// Dropping it purges the install.
@@ -77,9 +58,17 @@ impl Rig {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(program("bb-box"));
+        self.command_through(&[], arguments)
+    }
+
+    /// The CLI as the last arguments of another program, such as `setsid`.
+    pub fn command_through(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let cli = program("bb-box");
+        let mut words =
+            wrapper.iter().copied().chain(cli.to_str()).chain(arguments.iter().copied());
+        let mut command = Command::new(words.next().unwrap());
         command
-            .args(arguments)
+            .args(words)
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("BB_BOX_HOME", &self.home);
@@ -88,15 +77,13 @@ impl Rig {
     }
 
     pub fn call(&self, arguments: &[&str]) -> Call {
-        self.command(arguments).output().unwrap().into()
+        Call::of(&mut self.command(arguments))
     }
 
     /// Returns stdout without its last newline.
     #[track_caller]
     pub fn ok(&self, arguments: &[&str]) -> String {
-        let call = self.call(arguments);
-        assert_eq!(call.status, 0, "bb-box {arguments:?}: {call:#?}");
-        call.stdout.trim_end_matches('\n').to_owned()
+        Call::ok(&mut self.command(arguments))
     }
 
     #[track_caller]
@@ -140,6 +127,19 @@ impl Rig {
         self.json(&["snapshot", "restore", name, snapshot, "--replace"])
     }
 
+    #[track_caller]
+    pub fn fork(&self, name: &str, snapshot: &str, fork: &str) -> Value {
+        self.json(&["snapshot", "fork", name, snapshot, "--name", fork])[0].take()
+    }
+
+    /// Whether a shell command succeeds in a box. A failure of `run` itself is neither.
+    #[track_caller]
+    pub fn succeeds(&self, name: &str, script: &str) -> bool {
+        let call = self.call(&["run", name, script]);
+        assert_ne!(call.status, 125, "{script}: {call:#?}");
+        call.status == 0
+    }
+
     /// One text field of each row that a listing command prints.
     #[track_caller]
     pub fn column(&self, arguments: &[&str], field: &str) -> Vec<String> {
@@ -154,6 +154,11 @@ impl Rig {
     #[track_caller]
     pub fn state_of(&self, name: &str) -> String {
         self.json(&["status", name])["state"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn address_of(&self, name: &str) -> String {
+        self.json(&["status", name])["address"].as_str().unwrap().to_owned()
     }
 
     /// The install's ID, which is in the name of all that it makes on the machine.
