@@ -43,6 +43,8 @@ pub fn prepare(root: &Root) -> Result<Command> {
         &format!("{UNITS}/service.d/bb-box.conf"),
         &format!("[Service]\nPassEnvironment={}\n", names.join(" ")),
     )?;
+    // Commands run in this scope. By default systemd ends them all when one runs out of memory.
+    write(&format!("{UNITS}/init.scope.d/bb-box.conf"), "[Scope]\nOOMPolicy=continue\n")?;
     // Debian empties /tmp as it boots, which would take what the first command has put there.
     write("/run/tmpfiles.d/tmp.conf", "d /tmp 1777 root root -\n")?;
     write(
