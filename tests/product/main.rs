@@ -1,6 +1,7 @@
 //! The whole product on real boxes, through the CLI. Each test has its own home and network.
 
 mod copy;
+mod dns;
 mod docker;
 mod firewall;
 mod forks;

@@ -15,6 +15,12 @@ use crate::{blocking, program};
 /// An offline host must not hold up the agent's start.
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 
+/// systemd-resolved answers here only what was sent from loopback, so never a box.
+const RESOLVED_STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+/// From version 250 it also relays here, for anyone. Before that, boxes must ask its upstreams.
+const RESOLVED_RELAY: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 54);
+const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exceptions {
     pub resolvers: Vec<Ipv4Addr>,
@@ -28,8 +34,14 @@ pub struct Exceptions {
 impl Exceptions {
     pub async fn of_this_host(settings: &Settings) -> Self {
         let (apt_proxies, apt_mirrors) = blocking(|| Ok(apt_set_up())).await.unwrap_or_default();
-        let mut exceptions =
-            Self::from_resolv_conf(&std::fs::read("/etc/resolv.conf").unwrap_or_default());
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        let mut exceptions = Self::from_resolv_conf(&read("/etc/resolv.conf"));
+        if exceptions.resolvers.contains(&RESOLVED_STUB) {
+            exceptions.resolvers = match is_bound(RESOLVED_RELAY) {
+                true => vec![RESOLVED_RELAY],
+                false => Self::from_resolv_conf(&read(RESOLVED_UPSTREAMS)).resolvers,
+            };
+        }
         exceptions.allowed.clone_from(&settings.allowed);
         exceptions.proxies.clone_from(&settings.proxies);
 
@@ -90,6 +102,12 @@ impl Exceptions {
             proxy_variables: self.proxies.iter().flat_map(as_seen_by_box).collect(),
         }
     }
+}
+
+/// Whether something takes DNS queries at this address of the host.
+fn is_bound(address: Ipv4Addr) -> bool {
+    let local = format!(": {:08X}:0035 ", u32::from_ne_bytes(address.octets()));
+    std::fs::read_to_string("/proc/net/udp").is_ok_and(|sockets| sockets.contains(&local))
 }
 
 /// apt's proxies and mirrors. A host without apt has none.
