@@ -144,8 +144,12 @@ fn background_processes_stay_and_may_go_on_writing(rig: &Rig) {
 }
 
 fn a_timeout_ends_even_a_command_that_ignores_signals(rig: &Rig) {
-    let call =
-        rig.call(&["run", "one", "--timeout-seconds=2", "trap '' HUP TERM INT; sleep 1001; :"]);
+    let call = rig.call(&[
+        "run",
+        "one",
+        "--timeout-seconds=2",
+        "trap '' HUP TERM INT; sudo sleep 1001; :",
+    ]);
     assert_eq!(call.status, 124, "{call:#?}");
     wait_until("the command has ended", || !rig.succeeds("one", "pgrep -fx 'sleep 1001'"));
 }

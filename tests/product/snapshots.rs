@@ -17,6 +17,7 @@ fn snapshots_save_a_box_and_a_restore_loses_nothing() {
         a_stopped_box_is_saved_and_restored,
         a_wrecked_box_restores_and_so_does_its_undo,
         a_box_that_does_not_answer_is_saved_whole_and_restored,
+        a_box_that_hangs_as_it_starts_fails_and_can_be_restored,
     );
 }
 
@@ -183,4 +184,13 @@ fn a_box_that_does_not_answer_is_saved_whole_and_restored(rig: &Rig) {
         rig.restore("one", name);
         assert_eq!(rig.run("one", "cat state"), name);
     }
+}
+
+fn a_box_that_hangs_as_it_starts_fails_and_can_be_restored(rig: &Rig) {
+    // The container runtime reads this file.
+    rig.run("one", "sudo sh -c 'rm /etc/group; mkfifo /etc/group'");
+    rig.ok(&["stop", "one"]);
+    rig.refused(&["start", "one"], 1, "/etc/group");
+    rig.restore("one", "clean");
+    rig.run("one", "test -f /etc/group");
 }

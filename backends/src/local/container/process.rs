@@ -24,6 +24,7 @@ use crate::{blocking, program};
 const SOCKET: &str = "guest.sock";
 const RUNC_NAME: &str = "box";
 
+const RUNC_DEADLINE: Duration = Duration::from_secs(20);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 const KILL_DEADLINE: Duration = Duration::from_secs(120);
 /// How long a signal gets to work before it is sent again.
@@ -84,8 +85,7 @@ impl Container {
     }
 
     pub fn is_alive(&self) -> bool {
-        let at_once = Timespec { tv_sec: 0, tv_nsec: 0 };
-        rustix::event::poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&at_once)) != Ok(1)
+        !ends_within(&self.pidfd, Duration::ZERO)
     }
 
     /// The kernel ends every other process of a container before its first.
@@ -157,6 +157,12 @@ impl Container {
     }
 }
 
+fn ends_within(pidfd: impl AsFd, time: Duration) -> bool {
+    let time = Timespec::try_from(time).ok();
+    let poll = || rustix::event::poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], time.as_ref());
+    rustix::io::retry_on_intr(poll) == Ok(1)
+}
+
 #[expect(unsafe_code, reason = "rustix has no safe name for a real-time signal")]
 fn power_off_signal() -> Signal {
     // SAFETY: the C library reserves only numbers below SIGRTMIN, and this goes to another process.
@@ -176,9 +182,18 @@ fn runc_with_listener(folder: &Path, arguments: &[&str]) -> Result<()> {
         .arg("--log")
         .arg(&log)
         .arg("--log-format=json");
-    let status =
-        runc.args(arguments).stdin(listener).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    if status.context("cannot run runc")?.success() {
+    runc.args(arguments).stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut runc = runc.spawn().context("cannot run runc")?;
+    let in_time = pidfd_open(Pid::from_child(&runc), PidfdFlags::empty())
+        .is_ok_and(|pidfd| ends_within(pidfd, RUNC_DEADLINE));
+    if !in_time {
+        runc.kill().and_then(|()| runc.wait())?;
+        bail!(
+            "runc did not finish within {} s, as when the box's /etc/passwd or /etc/group is a FIFO",
+            RUNC_DEADLINE.as_secs()
+        );
+    }
+    if runc.wait()?.success() {
         return Ok(());
     }
     let log = fs::read_to_string(log).unwrap_or_default();
