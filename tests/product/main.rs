@@ -6,6 +6,7 @@ mod docker;
 mod firewall;
 mod forks;
 mod homes;
+mod images;
 mod inspect;
 mod limits;
 mod run;

@@ -13,11 +13,12 @@ mod tests;
 mod traces;
 
 pub use self::command::Command;
-pub use self::decide::{arm, decide, enable, last_verdict};
+pub use self::decide::{arm, decide, last_verdict};
 pub use self::evidence::Evidence;
 pub(crate) use self::machine::make_missing;
 pub use self::marker::Source;
 pub use self::reading::{fingerprints, read, status};
+pub use self::reset::prepare_image;
 
 /// The thread's access file, under a home folder.
 pub const ACCESS_FILE: &str = ".config/bb-box/env";

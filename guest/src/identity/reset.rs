@@ -1,17 +1,30 @@
 //! The reset itself. It is written down before anything goes, and each part can be repeated, so the
 //! next boot finishes one that was cut short.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use bb_box_protocol::model::Printable;
 
 use super::marker::Marker;
-use super::{LOG, PENDING, machine, traces};
+use super::{LOG, PENDING, decide, machine, traces};
 use crate::Root;
 use crate::root::Style;
 
+fn identifying_files(root: &Root) -> Result<Vec<PathBuf>> {
+    let traces = traces::find(root)?.into_iter().map(|trace| trace.path);
+    Ok(traces.chain(machine::files(root)?).collect())
+}
+
+/// An image may be made of a used machine, whose identity all its boxes would otherwise share.
+pub fn prepare_image(root: &Root) -> Result<()> {
+    root.remove(identifying_files(root)?)?;
+    decide::unarm(root)?;
+    decide::enable(root)
+}
+
 pub fn run(root: &Root, why: &str, own: &Marker) -> Result<()> {
-    let mut doomed: Vec<_> = traces::find(root)?.into_iter().map(|trace| trace.path).collect();
-    doomed.extend(machine::files(root)?);
+    let doomed = identifying_files(root)?;
 
     // The first line is the log's entry. An earlier attempt's names machines that are now gone.
     let earlier = root

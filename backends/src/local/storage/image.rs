@@ -53,8 +53,7 @@ impl Images {
                 Some(archive) => import(&archive.path, &unfinished.join(ROOT)),
                 None => self.build(&unfinished.join(ROOT), progress),
             };
-            let filled =
-                filled.and_then(|()| identity::enable(&Root::open(&unfinished.join(ROOT))?));
+            let filled = filled.and_then(|()| generalise(&Root::open(&unfinished.join(ROOT))?));
             filled.or_else(|error| remove_labelled(&unfinished).and(Err(error)))?;
             rustix::fs::syncfs(File::open(&self.folder)?)?;
             fs::rename(&unfinished, &image)?;
@@ -102,6 +101,12 @@ impl Images {
         )
         .into())
     }
+}
+
+/// Takes out what belongs to the machine that the image was made on.
+fn generalise(root: &Root) -> Result<()> {
+    root.remove(["/etc/resolv.conf"])?;
+    identity::prepare_image(root)
 }
 
 fn import(archive: &Path, root: &Path) -> Result<()> {
