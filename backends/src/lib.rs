@@ -42,7 +42,8 @@ pub trait Backend: Guests + Snapshots {
 pub trait Guests: Send + Sync {
     async fn create(&self, label: &BoxLabel, source: &Source, progress: &Progress) -> Result<()>;
 
-    /// Without an admission, the guest decides its identity and waits with its network down.
+    /// Without an admission, the guest decides its identity and waits with its network down. A guest
+    /// that runs already is only admitted again, as the box in the label.
     async fn start(
         &self,
         label: &BoxLabel,

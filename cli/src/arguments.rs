@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Whose {
     /// Mean this thread's boxes, not your own machines.
     #[arg(long, display_order = 800)]
@@ -51,8 +51,8 @@ pub struct Repeatable {
 
 #[derive(Args)]
 pub struct SizeFlags {
-    /// Cores and GiB of memory: small is 2 and 4, medium 4 and 8, large 8 and 16.
-    #[arg(long, value_parser = PossibleValuesParser::new(Preset::VARIANTS).try_map(|name| name.parse::<Preset>()))]
+    /// A preset. By default small is 2 cores and 4 GiB, medium 4 and 8, large 8 and 16.
+    #[arg(long, value_parser = preset_parser())]
     size: Option<Preset>,
     /// How many cores' worth of time it may use.
     #[arg(long)]
@@ -74,6 +74,10 @@ impl SizeFlags {
             disk_gib: self.disk_gib,
         }
     }
+}
+
+pub fn preset_parser() -> impl TypedValueParser<Value = Preset> {
+    PossibleValuesParser::new(Preset::VARIANTS).try_map(|name| name.parse::<Preset>())
 }
 
 fn gib_as_mib(text: &str) -> Result<u32, &'static str> {

@@ -107,6 +107,19 @@ impl Client {
         }
     }
 
+    pub async fn backup(&self) -> Result<Vec<u8>> {
+        let response = self
+            .post(BACKUP_PATH)?
+            .ok_or_else(|| self.not_running())?
+            .send()
+            .await
+            .map_err(no_answer)?;
+        if !response.status().is_success() {
+            return Err(refusal_in(response).await.map_err(no_answer)?.into());
+        }
+        Ok(response.bytes().await.map_err(no_answer)?.into())
+    }
+
     pub async fn open(&self, call: &OpenSession) -> Result<reqwest::Upgraded> {
         let request = self.post(OpenSession::PATH)?.ok_or_else(|| self.not_running())?;
         let request = request

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
-use bb_box_protocol::api::{Call, OpenSession};
+use bb_box_protocol::api::{BACKUP_PATH, Call, OpenSession};
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::session;
 use serde::de::DeserializeOwned;
@@ -38,11 +38,16 @@ pub async fn serve(
         .add(|controller, call| async move { controller.check(call).await })
         .add(|controller, call| async move { controller.begin(call).await })
         .add(|controller, call| async move { controller.follow(call).await })
-        .add(|controller, call| async move { controller.list_options(call).await })
-        .add(|controller, call| async move { controller.change_options(call).await });
+        .add(|controller, call| async move { controller.forget_snapshots(call).await })
+        .add(|controller, call| async move { controller.show_config(call).await })
+        .add(|controller, call| async move { controller.change_config(call).await })
+        .add(|controller, call| async move { controller.sweep(call).await })
+        .add(|controller, call| async move { controller.examine(call).await })
+        .add(|controller, call| async move { controller.read_events(call).await });
     let router = routes
         .0
         .route(OpenSession::PATH, post(open_session))
+        .route(BACKUP_PATH, post(backup))
         .fallback(async || {
             refusal(Failure::not_found(
                 "the controller has no such call",
@@ -118,6 +123,14 @@ fn refusal(failure: Failure) -> Response {
         FailureKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
     };
     (status, Json(failure)).into_response()
+}
+
+async fn backup(State(controller): State<Shared>) -> Response {
+    let archive = async { tokio::task::spawn_blocking(move || controller.backup()).await? }.await;
+    archive.map_or_else(
+        |error| refusal(error.into()),
+        |bytes| ([(header::CONTENT_TYPE, "application/x-tar")], bytes).into_response(),
+    )
 }
 
 async fn open_session(State(controller): State<Shared>, mut request: Request) -> Response {

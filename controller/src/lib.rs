@@ -5,7 +5,9 @@
 //! the plan, and a saga in `sagas` carries it out on a host, one recorded command at a time.
 
 mod api;
+mod backup;
 mod config;
+mod doctor;
 pub mod hosts;
 mod install;
 mod operations;
@@ -40,6 +42,7 @@ pub struct Surroundings {
 }
 
 pub struct Controller {
+    home: Home,
     install: InstallId,
     database: Database,
     config: ConfigFile,
@@ -66,6 +69,7 @@ impl Controller {
             sessions: Sessions::default(),
             clock: surroundings.clock,
             rng: Mutex::new(surroundings.rng),
+            home,
         });
         controller.resume_operations()?;
         Ok(controller)

@@ -1,15 +1,18 @@
-//! Answers the calls that only read.
+//! Answers the calls that need no host to do anything.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::*;
-use bb_box_protocol::model::{ForkSafety, Owner};
+use bb_box_protocol::model::{Failure, ForkSafety, Owner};
 
 use crate::Controller;
+use crate::hosts::Host;
 use crate::records::{BoxRecord, SnapshotRecord};
 
-const AGENT_DEADLINE: Duration = Duration::from_secs(10);
+const EVENT_PATIENCE: Duration = Duration::from_secs(30);
+const REVIVAL_DEADLINE: Duration = Duration::from_secs(120);
+const AGENT_DEADLINE: Duration = Duration::from_secs(20);
 
 impl Controller {
     pub(crate) fn box_view(&self, record: &BoxRecord) -> BoxView {
@@ -23,6 +26,7 @@ impl Controller {
             backend: record.backend.clone(),
             kind: label.kind,
             thread: label.owner.thread().cloned(),
+            spare: label.owner == Owner::Spare,
             size: label.size,
             address: record.address,
             created_at: label.created_at,
@@ -39,7 +43,8 @@ impl Controller {
         let is_reachable = self
             .hosts
             .if_online(&source.host)
-            .is_some_and(|host| host.abilities(&source.backend).is_ok());
+            .is_some_and(|host| host.abilities(&source.backend).is_ok())
+            && self.config.current().has_backend(&source.backend);
         let (reset_version, not_fork_safe) =
             match record.capture.as_ref().map(|capture| &capture.fork_safety) {
                 Some(ForkSafety::Safe { reset_version, .. }) => (Some(*reset_version), None),
@@ -53,6 +58,7 @@ impl Controller {
             r#box: source.label.name.clone(),
             box_id: label.source.id,
             box_released: source.state == BoxState::Released,
+            found: source.state == BoxState::Released && label.kept_until.is_none(),
             thread: source.label.owner.thread().cloned(),
             state: if record.state == SnapshotState::Ready && !is_reachable {
                 SnapshotState::Unavailable
@@ -73,13 +79,16 @@ impl Controller {
     }
 
     pub async fn status(&self, call: GetStatus) -> Result<Status> {
-        if call.wait_until_up
+        // By its ID, as the link of an agent that was killed looks alive for some seconds more.
+        let is_awaited = |host: &Host| {
+            host.name.as_str() == LOCAL_HOST && Some(host.hello.pid) == call.wait_for_agent
+        };
+        if call.wait_for_agent.is_some()
             && let Ok(host) =
-                tokio::time::timeout(AGENT_DEADLINE, self.hosts.when_online(&LOCAL_HOST.parse()?))
-                    .await
+                tokio::time::timeout(AGENT_DEADLINE, self.hosts.when_one_is(is_awaited)).await
         {
             host.swept().await;
-            self.underway.until_quiet(AGENT_DEADLINE * 6).await;
+            self.underway.until_quiet(REVIVAL_DEADLINE).await;
         }
         let hosts = self
             .hosts
@@ -168,13 +177,57 @@ impl Controller {
         })
     }
 
-    pub async fn list_options(&self, _: ListOptions) -> Result<Vec<OptionView>> {
-        Ok(self.config.current().views())
+    pub async fn read_events(&self, call: ReadEvents) -> Result<Vec<LogEntry>> {
+        let deadline =
+            tokio::time::Instant::now() + if call.wait { EVENT_PATIENCE } else { Duration::ZERO };
+        let mut writes = self.database.watch_writes();
+        loop {
+            let events = self.database.read(|records| records.events(call.after, call.limit))?;
+            if !events.is_empty()
+                || tokio::time::timeout_at(deadline, writes.changed()).await.is_err()
+            {
+                return Ok(events);
+            }
+        }
     }
 
-    pub async fn change_options(&self, call: ChangeOptions) -> Result<Vec<OptionView>> {
-        let mut views = self.config.change(&call.changes)?.views();
-        views.retain(|view| call.changes.iter().any(|(key, _)| *key == view.key));
-        Ok(views)
+    /// A backend that is still in the configuration has them found again by the next sweep.
+    pub async fn forget_snapshots(&self, call: ForgetSnapshots) -> Result<Vec<SnapshotView>> {
+        if !self.config.current().backends().any(|id| *id == call.backend) {
+            return Err(Failure::not_found(
+                format!("there is no backend {}", call.backend),
+                "See them with `bb-box backend list`.",
+            )
+            .into());
+        }
+        self.database.write(|records| {
+            if records
+                .unfinished_operations()?
+                .iter()
+                .any(|operation| operation.pending.envelope.backend == call.backend)
+            {
+                return Err(Failure::later(
+                    format!("work on {} is unfinished", call.backend),
+                    "Try again when `bb-box doctor` shows none.",
+                )
+                .into());
+            }
+            let mut forgotten = Vec::new();
+            for source in
+                records.all_boxes()?.iter().filter(|record| record.backend == call.backend)
+            {
+                forgotten.extend(
+                    records
+                        .snapshots_of(source.id())?
+                        .iter()
+                        .map(|record| self.snapshot_view(record, source)),
+                );
+            }
+            forgotten
+                .iter()
+                .filter(|_| !call.check)
+                .try_for_each(|view| records.remove_snapshot(&view.id))?;
+            Ok(forgotten)
+        })
     }
 }

@@ -5,6 +5,7 @@
 //! - [`api`]: the controller's HTTP API, in JSON.
 //! - `host`: plumbing shared by the programs that run outside a box.
 
+#[cfg(feature = "host")]
 pub mod api;
 pub mod archive;
 #[cfg(feature = "host")]

@@ -58,7 +58,7 @@ impl Local {
         disk: &Disk,
         admission: Admission,
     ) -> Result<Vec<String>> {
-        if disk.facts.verdict.lets_box_run() {
+        if disk.facts.verdict.lets_box_run() && !container.has_reached(Stage::Admitted) {
             self.network.bring_up(container).await?;
         }
         let label = Box::new(disk.facts.label.clone());
@@ -119,9 +119,10 @@ impl Guests for Local {
         .await?;
 
         let mut warnings = Vec::new();
-        if let Some(admission) = admission.filter(|_| !container.has_reached(Stage::Admitted)) {
+        if let Some(admission) = admission {
             match self.admit(&container, &disk, admission).await {
                 Ok(more) => warnings = more,
+                Err(error) if container.has_reached(Stage::Admitted) => return Err(error),
                 Err(error) => return container.kill().await.and(Err(error)),
             }
         }

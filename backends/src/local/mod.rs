@@ -99,6 +99,8 @@ fn abilities(storage: &Storage) -> Result<Abilities> {
         memory_snapshots: Err("a container's snapshot holds its disk only".to_owned()),
         disk_limit: storage.disk_limit(),
         least_reset_version: RESET_VERSION,
+        forks_share_data: true,
+        price: None,
         largest: Size {
             cores: rustix::thread::sched_getaffinity(None)?.count(),
             memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,

@@ -10,7 +10,7 @@ use crate::ui::{self, Ui};
 
 #[derive(clap::Args)]
 pub struct Acquire {
-    /// What kind of box: linux by default.
+    /// What kind of box: linux, unless general.defaultKind says otherwise.
     kind: Option<String>,
     /// Lower-case letters, digits and hyphens, up to 32. One is made up by default.
     #[arg(long)]
@@ -44,6 +44,7 @@ impl Acquire {
             backend,
             host,
             size: size.request(),
+            spare: false,
         };
         let view = client.operate(ui, OperationRequest::Acquire(request), &repeatable).await?.r#box;
         let printed = ui.result(&view, || {

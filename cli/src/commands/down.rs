@@ -3,6 +3,7 @@ use std::fs;
 use anyhow::Result;
 use bb_box_protocol::api::{BoxView, ListBoxes, ListSnapshots, SnapshotView};
 use bb_box_protocol::host::daemon::Daemon;
+use bb_box_protocol::host::database;
 use bb_box_protocol::host::home::{Home, if_present};
 use bb_box_protocol::model::Failure;
 use serde::Serialize;
@@ -117,7 +118,8 @@ async fn contents(client: &Client, home: &Home) -> Result<Contents> {
 /// The home may be a folder that holds other things, which stay.
 fn remove_own_files(home: &Home) -> Result<()> {
     let database =
-        ["", "-wal", "-shm"].map(|suffix| home.path().join(format!("snapshots.db{suffix}")));
+        [database::files(&home.database()).into(), database::damaged_files(&home.database())?]
+            .concat();
     let of_daemons = [Daemon::Controller, Daemon::Agent]
         .map(|daemon| [daemon.log_file(home), daemon.lock_file(home)]);
     for file in database.iter().chain(of_daemons.as_flattened()) {

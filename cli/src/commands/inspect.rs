@@ -6,9 +6,9 @@ use crate::arguments::{Target, Whose};
 use crate::client::Client;
 use crate::ui::{self, Ui};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct List {
-    /// Every thread's boxes too.
+    /// Every thread's boxes too, and spares.
     #[arg(long, conflicts_with_all = ["thread", "machine"])]
     all: bool,
     #[command(flatten)]
@@ -46,7 +46,8 @@ fn state(view: &BoxView) -> String {
 }
 
 fn owner(view: &BoxView) -> String {
-    view.thread.as_ref().map_or_else(|| "you".to_owned(), |thread| format!("thread {thread}"))
+    let unnamed = if view.spare { "nobody (a spare)" } else { "you" };
+    view.thread.as_ref().map_or_else(|| unnamed.to_owned(), |thread| format!("thread {thread}"))
 }
 
 #[derive(clap::Args)]

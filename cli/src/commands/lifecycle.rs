@@ -24,14 +24,27 @@ impl Simple {
         self.change(ui, client, Change::Stop, "Stopped").await
     }
 
-    pub async fn release(self, ui: &Ui, client: &Client) -> Result<u8> {
-        self.change(ui, client, Change::Release, "Released").await
-    }
-
     async fn change(self, ui: &Ui, client: &Client, change: Change, done: &str) -> Result<u8> {
         let began = Instant::now();
         let view = client.operate(ui, self.target.request(change), &self.repeatable).await?.r#box;
         ui.result(&view, || format!("{done} {} in {}.", view.name, ui::took(began)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Release {
+    #[command(flatten)]
+    simple: Simple,
+    /// Delete its kept snapshots too.
+    #[arg(long)]
+    delete_kept: bool,
+}
+
+impl Release {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        self.simple
+            .change(ui, client, Change::Release { delete_kept: self.delete_kept }, "Released")
+            .await
     }
 }
 

@@ -1,15 +1,17 @@
 //! One file for each command, or for a few small ones. A doc comment here is the command's help.
 
 mod acquire;
+mod config;
 mod copy;
 mod down;
 mod forward;
 mod inspect;
 mod lifecycle;
-mod option;
+mod machines;
 mod run;
 mod snapshot;
 mod up;
+mod upkeep;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -53,14 +55,37 @@ pub enum Command {
     Stop(lifecycle::Simple),
     /// Change a box's cores, memory or disk, without a restart.
     Resize(lifecycle::Resize),
-    /// Delete a box with its snapshots. Its forks stay.
-    Release(lifecycle::Simple),
-    /// Take, list, delete, restore and fork snapshots.
+    /// Delete a box with its snapshots. Kept snapshots and forks stay.
+    Release(lifecycle::Release),
+    /// Take, restore, fork, keep and delete snapshots.
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     /// Show and change options.
     #[command(subcommand)]
-    Option(option::Options),
+    Option(config::Options),
+    /// Show, check and apply the configuration as one JSON document.
+    #[command(subcommand)]
+    Config(config::Config),
+    /// Show and change backends.
+    #[command(subcommand)]
+    Backend(config::Backend),
+    /// List the kinds of box.
+    Kinds,
+    /// Change a kind of box.
+    #[command(subcommand)]
+    Kind(config::Kind),
+    /// List your own machines, or add, resize or remove one.
+    Machines(machines::Machines),
+    /// Check the install, with a fix for each finding. It exits with 1 if a check fails.
+    Doctor,
+    /// Compare the records with the hosts now, and finish what is due.
+    Sweep(upkeep::Sweep),
+    /// Show what has happened to all boxes.
+    Events(upkeep::Events),
+    /// Save the controller's records, keys and configuration while it runs.
+    ///
+    /// To use the file, run `bb-box down`, unpack it into BB_BOX_HOME, and run `bb-box up`.
+    Backup(upkeep::Backup),
 }
 
 impl Command {
@@ -81,9 +106,18 @@ impl Command {
             Self::Start(command) => command.start(ui, client).await,
             Self::Stop(command) => command.stop(ui, client).await,
             Self::Resize(command) => command.run(ui, client).await,
-            Self::Release(command) => command.release(ui, client).await,
+            Self::Release(command) => command.run(ui, client).await,
             Self::Snapshot(command) => command.run(ui, client).await,
             Self::Option(command) => command.run(ui, client).await,
+            Self::Config(command) => command.run(ui, client).await,
+            Self::Backend(command) => command.run(ui, client).await,
+            Self::Kinds => config::list_kinds(ui, client).await,
+            Self::Kind(command) => command.run(ui, client).await,
+            Self::Machines(command) => command.run(ui, client).await,
+            Self::Doctor => upkeep::doctor(ui, client).await,
+            Self::Sweep(command) => command.run(ui, client).await,
+            Self::Events(command) => command.run(ui, client).await,
+            Self::Backup(command) => command.run(ui, client).await,
         }
     }
 }

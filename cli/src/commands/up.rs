@@ -47,7 +47,8 @@ impl Up {
             return Ok(status);
         }
 
-        let status = client.call(&GetStatus { wait_until_up: true }).await?;
+        let agent_pid = Daemon::Agent.pid(&home)?.map(|pid| pid.as_raw_pid().cast_unsigned());
+        let status = client.call(&GetStatus { wait_for_agent: agent_pid }).await?;
         let no_link = || {
             Failure::later(
                 "the agent has not reached the controller",
@@ -57,7 +58,7 @@ impl Up {
         let agent = status
             .hosts
             .iter()
-            .find(|host| host.name.as_str() == LOCAL_HOST)
+            .find(|host| host.name.as_str() == LOCAL_HOST && Some(host.agent_pid) == agent_pid)
             .ok_or_else(no_link)?;
         let boxes = client.call(&ListBoxes { all: true, thread: None }).await?;
         for failed in boxes.iter().filter(|view| view.state == BoxState::Failed) {

@@ -44,9 +44,13 @@ impl Hosts {
     }
 
     pub async fn when_online(&self, name: &HostName) -> Arc<Host> {
+        self.when_one_is(|host| host.name == *name).await
+    }
+
+    pub async fn when_one_is(&self, is_wanted: impl Fn(&Host) -> bool) -> Arc<Host> {
         let mut changes = self.online.subscribe();
         loop {
-            if let Some(host) = self.if_online(name) {
+            if let Some(host) = self.all().into_iter().find(|host| is_wanted(host)) {
                 return host;
             }
             changes.changed().await.ok();

@@ -1,20 +1,30 @@
 //! Gathers what the rules need: first from the hosts, then from the records.
 
 use anyhow::Result;
-use bb_box_protocol::api::{AcquireRequest, BoxRef, Change, OperationRequest, Plan};
+use bb_box_protocol::api::{AcquireRequest, Change, OperationRequest, Plan, Upkeep};
 use bb_box_protocol::model::{BackendId, BoxId, Failure};
+use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::Usage;
+use futures_util::future::join_all;
 
 use super::holds::{self, Access};
 use crate::Controller;
 use crate::hosts::Host;
-use crate::records::{Operation, Records};
+use crate::records::{BoxRecord, Operation, Records};
 use crate::rules::{self, Facts, Offer};
+use crate::sagas::Saga;
 
 /// What only the hosts can say. Asking also shows that they answer.
 pub enum HostFacts {
     ForNewBox(Vec<Offer>),
-    OfBox { id: BoxId, offer: Box<Offer>, usage: Usage },
+    OfBox(Box<BoxOnHost>),
+}
+
+pub struct BoxOnHost {
+    id: BoxId,
+    offer: Offer,
+    usage: Usage,
+    held: Vec<HeldSnapshot>,
 }
 
 pub struct Planned {
@@ -24,37 +34,81 @@ pub struct Planned {
     pub supersedes: Option<Operation>,
 }
 
-async fn offer_of(host: &Host, backend: &BackendId) -> Result<Offer, Failure> {
-    let abilities = host.abilities(backend)?.clone();
-    Ok(Offer {
-        host: host.name.clone(),
-        backend: backend.clone(),
-        abilities,
-        room: host.room(backend).await?,
-    })
+impl Offer {
+    pub async fn of(host: &Host, backend: &BackendId) -> Result<Self, Failure> {
+        let abilities = host.abilities(backend)?.clone();
+        Ok(Self {
+            host: host.name.clone(),
+            backend: backend.clone(),
+            abilities,
+            room: host.room(backend).await?,
+        })
+    }
+
+    /// Counts what unfinished operations are about to use.
+    fn less_work_in_progress(&self, operations: &[Operation]) -> Self {
+        let mut offer = self.clone();
+        for operation in operations.iter().filter(|operation| {
+            operation.host == self.host && operation.pending.envelope.backend == self.backend
+        }) {
+            offer.room.used.0 = offer.room.used.0.saturating_add(operation.needs.bytes.0);
+            offer.room.account.iter_mut().for_each(|account| {
+                account.held = account.held.saturating_add(operation.needs.snapshots)
+            });
+        }
+        offer
+    }
 }
 
 impl Controller {
     pub(super) async fn ask_hosts(&self, request: &OperationRequest) -> Result<HostFacts> {
-        let OperationRequest::Change { r#box, change } = request else {
-            let hosts = self.hosts.reach_any().await;
-            let offers = hosts.iter().flat_map(|host| {
-                host.hello.backends.iter().map(|(backend, _)| offer_of(host, backend))
-            });
-            return Ok(HostFacts::ForNewBox(
-                futures_util::future::join_all(offers).await.into_iter().flatten().collect(),
-            ));
-        };
-        let record = self.database.read(|records| records.find_box(r#box))?;
-        let host = self.hosts.reach(&record.host).await?;
-        let offer = Box::new(offer_of(&host, &record.backend).await?);
-        let usage = match change {
-            Change::Resize(_) if rules::require_live(&record).is_ok() => {
-                host.usage(&record.backend, record.id()).await?
+        let (wanted, change) = match request {
+            OperationRequest::Acquire(request) => {
+                return Ok(HostFacts::ForNewBox(self.offers(request).await));
             }
-            _ => Usage::default(),
+            OperationRequest::Change { r#box, change } => (r#box, change),
         };
-        Ok(HostFacts::OfBox { id: record.label.id, offer, usage })
+        let record =
+            self.database.read(|records| records.find_box_with(wanted, change.snapshot()))?;
+        let host = self.hosts.reach(&record.host).await?;
+        let mut facts = BoxOnHost {
+            id: record.id().clone(),
+            offer: Offer::of(&host, &record.backend).await?,
+            usage: Usage::default(),
+            held: Vec::new(),
+        };
+        match change {
+            Change::Resize(_) if rules::require_live(&record).is_ok() => {
+                facts.usage = host.usage(&record.backend, record.id()).await?
+            }
+            Change::Release { .. } | Change::Upkeep { task: Upkeep::DropSpare } => {
+                let unread = |failure: Failure| {
+                    failure
+                        .during("nothing was deleted, as the snapshots' labels could not be read")
+                };
+                facts.held = host.inventory(&record.backend).await.map_err(unread)?.snapshots;
+                facts.held.retain(|held| held.label.source.id == *record.id());
+            }
+            _ => {}
+        }
+        Ok(HostFacts::OfBox(Box::new(facts)))
+    }
+
+    async fn offers(&self, request: &AcquireRequest) -> Vec<Offer> {
+        let of_host = async |host: &Host| {
+            // Until its first sweep, a host may hold boxes whose names the records do not know.
+            if !request.spare && *host.sweeps_made.borrow() == 0 {
+                host.swept().await;
+            }
+            join_all(host.hello.backends.iter().map(|(backend, _)| Offer::of(host, backend))).await
+        };
+        let hosts = self.hosts.reach_any().await;
+        join_all(hosts.iter().map(|host| of_host(host)))
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
     }
 
     /// `None` if the request must wait for another operation.
@@ -64,69 +118,67 @@ impl Controller {
         from_hosts: &HostFacts,
         records: &Records,
     ) -> Result<Option<Planned>> {
+        let operations = records.unfinished_operations()?;
         match (request, from_hosts) {
             (OperationRequest::Acquire(request), HostFacts::ForNewBox(offers)) => {
-                self.plan_acquire(request, offers, records).map(Some)
+                let offers: Vec<_> =
+                    offers.iter().map(|offer| offer.less_work_in_progress(&operations)).collect();
+                let plan = rules::plan_acquire(
+                    &offers,
+                    &self.config.current(),
+                    &records.live_boxes()?,
+                    request,
+                )?;
+                let is_busy =
+                    |id: &BoxId| operations.iter().any(|operation| operation.saga.subject() == id);
+                let must_wait = matches!(&plan, Plan::Claim(claim) if is_busy(&claim.spare));
+                Ok((!must_wait).then_some(Planned { plan, facts: None, supersedes: None }))
             }
-            (OperationRequest::Change { r#box, change }, HostFacts::OfBox { id, offer, usage }) => {
-                self.plan_change(r#box, change, (id, offer, *usage), records)
+            (OperationRequest::Change { r#box, change }, HostFacts::OfBox(on_host)) => {
+                let subject = records.find_box_with(r#box, change.snapshot())?;
+                self.plan_change(subject, change, on_host, &operations, records)
             }
             _ => anyhow::bail!("the facts are for another request"),
         }
     }
 
-    fn plan_acquire(
-        &self,
-        request: &AcquireRequest,
-        offers: &[Offer],
-        records: &Records,
-    ) -> Result<Planned> {
-        let name_is_taken = request.name.as_ref().map_or(Ok(false), |name| {
-            records.name_is_taken(&request.thread.clone().into(), name)
-        })?;
-        let plan = rules::plan_acquire(offers, &self.config.current(), name_is_taken, request)?;
-        Ok(Planned { plan: Plan::Acquire(plan), facts: None, supersedes: None })
-    }
-
     fn plan_change(
         &self,
-        wanted: &BoxRef,
+        subject: BoxRecord,
         change: &Change,
-        (id, offer, usage): (&BoxId, &Offer, Usage),
+        on_host: &BoxOnHost,
+        operations: &[Operation],
         records: &Records,
     ) -> Result<Option<Planned>> {
-        let subject = records.find_box(wanted)?;
-        if subject.id() != id {
+        if *subject.id() != on_host.id {
             return Err(Failure::later(
                 format!("another box has just taken the name {}", subject.label.name),
                 "Try again if that is the one you mean.",
             )
             .into());
         }
-        let operations = records.unfinished_operations()?;
-        let supersedes = match holds::access(&operations, &subject, change)? {
+        let supersedes = match holds::access(operations, &subject, change)? {
             Access::Wait => return Ok(None),
             Access::Free => None,
             Access::Supersede(stuck) => Some(stuck.clone()),
         };
-        let name_is_taken = match change {
-            Change::Fork(fork) => fork.name.as_ref().map_or(Ok(false), |name| {
-                records.name_is_taken(&rules::owner_of_fork(&subject, fork), name)
-            })?,
-            _ => false,
-        };
         let facts = Facts {
             now: self.now(),
             config: self.config.current(),
-            offer: offer.clone(),
-            snapshots: records.snapshots_of(id)?,
-            open_sessions: self.sessions.open_in(id),
+            offer: on_host.offer.less_work_in_progress(operations),
+            snapshots: records.snapshots_of(subject.id())?,
+            open_sessions: self.sessions.open_in(subject.id()),
             subject,
-            usage,
-            name_is_taken,
+            usage: on_host.usage,
+            held: on_host.held.clone(),
+            boxes: if matches!(change, Change::Fork(_)) {
+                records.live_boxes()?
+            } else {
+                Vec::new()
+            },
         };
         let plan = rules::plan_change(&facts, change)?;
-        holds::allow_plan(&operations, &plan)?;
+        holds::allow_plan(operations, &plan)?;
         Ok(Some(Planned { plan, facts: Some(facts), supersedes }))
     }
 }

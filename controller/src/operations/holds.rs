@@ -1,6 +1,6 @@
 //! Who may have a box. Holds are read from the unfinished operations, so they outlive a restart.
 
-use bb_box_protocol::api::{Change, Plan};
+use bb_box_protocol::api::{Change, DeletePlan, Plan};
 use bb_box_protocol::model::Failure;
 
 use crate::records::{BoxRecord, Operation};
@@ -28,7 +28,9 @@ pub fn access<'a>(
         operation.saga.also_holds().is_some_and(|held| held.source.as_ref() == Some(record.id()))
     };
     match holder(operations, record) {
-        Some(holder) if holder.pending.stuck.is_some() && *change == Change::Release => {
+        Some(holder)
+            if holder.pending.stuck.is_some() && matches!(change, Change::Release { .. }) =>
+        {
             Ok(Access::Supersede(holder))
         }
         Some(holder) => refuse_for(holder, record).map(|()| Access::Wait),
@@ -58,7 +60,7 @@ fn refuse_for(holder: &Operation, record: &BoxRecord) -> Result<(), Failure> {
 }
 
 pub fn allow_plan(operations: &[Operation], plan: &Plan) -> Result<(), Failure> {
-    let Plan::Delete { snapshot } = plan else { return Ok(()) };
+    let Plan::Delete(DeletePlan { snapshot, .. }) = plan else { return Ok(()) };
     if operations
         .iter()
         .filter_map(|operation| operation.saga.also_holds())

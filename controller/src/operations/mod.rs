@@ -17,6 +17,7 @@ use self::facts::{HostFacts, Planned};
 pub use self::underway::Underway;
 use crate::Controller;
 use crate::records::{Operation, Records};
+use crate::rules;
 use crate::sagas::runner::{Runner, pending_step};
 use crate::sagas::{self, Context, Saga};
 
@@ -52,12 +53,18 @@ impl Controller {
 
     pub async fn begin(self: &Arc<Self>, call: Begin) -> Result<Standing> {
         let id = call.id.clone();
+        let is_acquire = matches!(call.request, OperationRequest::Acquire(_));
         self.launch(call).await?;
-        self.follow(Follow { id, seen: None }).await
+        let standing = self.follow(Follow { id, seen: None }).await;
+        // A spare may have been claimed. Its successor is made after the answer, so as not to slow it.
+        if is_acquire && self.config.current().has_spares() {
+            self.hosts.all().iter().for_each(|host| host.ask_for_sweep());
+        }
+        standing
     }
 
     /// Returns once the operation is recorded. It waits its turn behind others on the same box.
-    pub(crate) async fn launch(self: &Arc<Self>, call: Begin) -> Result<()> {
+    async fn launch(self: &Arc<Self>, call: Begin) -> Result<()> {
         while !self.database.read(|records| is_known(&call, records))? {
             let changed = self.underway.next_change();
             let from_hosts = self.ask_hosts(&call.request).await?;
@@ -68,6 +75,11 @@ impl Controller {
             tokio::time::timeout(Duration::from_secs(5), changed).await.ok();
         }
         Ok(())
+    }
+
+    /// As `launch`, but a busy box is left for the next time.
+    pub(crate) async fn launch_unless_busy(self: &Arc<Self>, call: Begin) -> Result<()> {
+        self.try_launch(&call, &self.ask_hosts(&call.request).await?).map(drop)
     }
 
     fn try_launch(self: &Arc<Self>, call: &Begin, from_hosts: &HostFacts) -> Result<bool> {
@@ -124,6 +136,7 @@ impl Controller {
             );
             records.end_operation(&stuck, Standing::Failed(failure), cx.time())?;
         }
+        let needs = facts.as_ref().map(|facts| rules::needs(&plan, facts)).unwrap_or_default();
         let saga = sagas::begin(plan, &call.request, facts.as_ref(), &cx)?;
         let subject = records.get_box(saga.subject())?;
         let pending = pending_step(&saga, subject.backend, &cx)?;
@@ -132,6 +145,7 @@ impl Controller {
             request: call.request.clone(),
             host: subject.host,
             saga,
+            needs,
             pending,
         };
         records.save_operation(&operation)?;

@@ -1,12 +1,13 @@
 //! The runners of this controller run, for calls to follow and for the sweep to keep clear of.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bb_box_protocol::api::Standing;
 use bb_box_protocol::model::{BoxId, HostName, OperationId};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::hosts::Host;
 use crate::records::Operation;
@@ -16,7 +17,7 @@ use crate::sagas::Saga;
 #[derive(Default)]
 pub struct Underway {
     table: Mutex<Table>,
-    changes: watch::Sender<()>,
+    changes: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -94,12 +95,11 @@ impl Underway {
 
     /// Resolves when any operation moves on after this call.
     pub fn next_change(&self) -> impl Future<Output = ()> + use<> {
-        let mut changes = self.changes.subscribe();
-        async move { drop(changes.changed().await) }
+        Arc::clone(&self.changes).notified_owned()
     }
 
     pub fn note_change(&self) {
-        self.changes.send_replace(());
+        self.changes.notify_waiters();
     }
 
     pub fn remove(&self, operation: &Operation, host: &Host) {
@@ -132,10 +132,9 @@ impl Underway {
             ids.iter()
                 .any(|id| self.lock().runners.get(id).is_some_and(|entry| entry.wake.is_none()))
         };
-        let mut changes = self.changes.subscribe();
         let wait = async {
-            while is_busy() {
-                changes.changed().await.ok();
+            while let (changed, true) = (self.next_change(), is_busy()) {
+                changed.await;
             }
         };
         tokio::time::timeout(deadline, wait).await.ok();

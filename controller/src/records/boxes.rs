@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Records;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BoxRecord {
     pub label: BoxLabel,
@@ -26,6 +26,9 @@ pub struct BoxRecord {
     /// When it lately had to be started again without being asked.
     #[serde(default)]
     pub revived_at: Vec<Timestamp>,
+    /// It was made while the identity reset was off for its backend, and has had no marker yet.
+    #[serde(default)]
+    pub unmarked: bool,
     /// When it last took itself for a copy, which a box of our own should never do.
     pub reset_at: Option<Timestamp>,
 }
@@ -42,6 +45,7 @@ impl BoxRecord {
             address: None,
             problem: None,
             revived_at: Vec::new(),
+            unmarked: false,
             reset_at: None,
         }
     }
@@ -56,15 +60,20 @@ impl BoxRecord {
 
     /// How to name the box on a command line.
     pub fn argument(&self) -> String {
-        match self.label.owner.thread() {
-            Some(thread) => format!("{} --thread {thread}", self.label.name),
-            None => self.label.name.to_string(),
+        match &self.label.owner {
+            Owner::Spare => self.label.id.to_string(),
+            Owner::Thread(thread) => format!("{} --thread {thread}", self.label.name),
+            Owner::Person => self.label.name.to_string(),
         }
     }
 }
 
 fn owner_column(owner: &Owner) -> &str {
-    owner.thread().map_or("", |thread| thread.as_str())
+    match owner {
+        Owner::Person => "",
+        Owner::Thread(thread) => thread.as_str(),
+        Owner::Spare => "(spare)",
+    }
 }
 
 impl Records<'_> {
@@ -93,25 +102,43 @@ impl Records<'_> {
         self.select("SELECT record FROM boxes WHERE NOT released ORDER BY rowid", [])
     }
 
-    /// The live box of this name, or else the one released last.
-    fn box_named(&self, owner: &Owner, name: &str) -> Result<Option<BoxRecord>> {
-        let sql = "SELECT record FROM boxes WHERE owner = ? AND name = ? ORDER BY released, rowid DESC LIMIT 1";
-        Ok(self.select(sql, [owner_column(owner), name])?.pop())
+    /// The live box of this name first, then released ones from the newest.
+    fn boxes_named(&self, owner: &Owner, name: &str) -> Result<Vec<BoxRecord>> {
+        self.select(
+            "SELECT record FROM boxes WHERE owner = ? AND name = ? ORDER BY released, rowid DESC",
+            [owner_column(owner), name],
+        )
     }
 
     pub fn name_is_taken(&self, owner: &Owner, name: &BoxName) -> Result<bool> {
-        Ok(self
-            .box_named(owner, name.as_str())?
-            .is_some_and(|record| record.state != BoxState::Released))
+        let mut statement = self
+            .0
+            .prepare_cached("SELECT 1 FROM boxes WHERE owner = ? AND name = ? AND NOT released")?;
+        Ok(statement.exists([owner_column(owner), name.as_str()])?)
     }
 
-    /// An ID wins over a name, so that no name can stand in front of another box.
     pub fn find_box(&self, wanted: &BoxRef) -> Result<BoxRecord> {
-        let by_id = self.box_if_any(&wanted.name)?;
-        if let Some(found) = by_id.map_or_else(
-            || self.box_named(&wanted.thread.clone().into(), &wanted.name),
-            |found| Ok(Some(found)),
-        )? {
+        self.find_box_with(wanted, None)
+    }
+
+    /// An ID wins over a name. Of several boxes that have had a name, the one with the snapshot is meant.
+    pub fn find_box_with(&self, wanted: &BoxRef, snapshot: Option<&str>) -> Result<BoxRecord> {
+        if let Some(found) = self.box_if_any(&wanted.name)? {
+            return Ok(found);
+        }
+        let named = self.boxes_named(&wanted.thread.clone().into(), &wanted.name)?;
+        if let Some(snapshot) = snapshot.filter(|_| named.len() > 1) {
+            for record in &named {
+                if self
+                    .snapshots_of(record.id())?
+                    .iter()
+                    .any(|own| [own.id().as_str(), own.label.name.as_str()].contains(&snapshot))
+                {
+                    return Ok(record.clone());
+                }
+            }
+        }
+        if let Some(found) = named.into_iter().next() {
             return Ok(found);
         }
         let name: String = wanted.name.chars().take(64).collect();
@@ -119,10 +146,25 @@ impl Records<'_> {
             .thread
             .as_ref()
             .map_or("among your machines".to_owned(), |thread| format!("in the thread {thread}"));
-        let next = match self.live_boxes()?.iter().find(|other| other.label.name.as_str() == name) {
+        let others: Vec<BoxRecord> = self
+            .select("SELECT record FROM boxes WHERE name = ? ORDER BY released LIMIT 1", [&name])?;
+        let next = match others.first() {
             Some(other) => format!("Another owner has one. Name it as `{}`.", other.argument()),
             None => "See the boxes with `bb-box list --all`.".to_owned(),
         };
         Err(Failure::not_found(format!("there is no box \"{name}\" {place}"), next).into())
+    }
+
+    /// Removes a released box's record and log, unless it still has snapshots.
+    pub fn forget_box_if_released_before(&self, id: &BoxId, time: Timestamp) -> Result<()> {
+        let record = self.get_box(id)?;
+        if record.state == BoxState::Released
+            && record.since < time
+            && self.snapshots_of(id)?.is_empty()
+        {
+            self.execute("DELETE FROM log WHERE box = ?", [id.as_str()])?;
+            self.execute("DELETE FROM boxes WHERE id = ?", [id.as_str()])?;
+        }
+        Ok(())
     }
 }

@@ -5,13 +5,14 @@ mod log;
 mod operations;
 mod snapshots;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::host::database;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
 pub use self::boxes::BoxRecord;
 pub use self::operations::{Operation, Pending};
@@ -19,32 +20,61 @@ pub use self::snapshots::SnapshotRecord;
 
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001_records.sql")];
 
-pub struct Database(Mutex<Connection>);
+pub struct Database {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+    writes: watch::Sender<()>,
+}
 
 /// The records, as one reader or one transaction sees them.
 pub struct Records<'a>(&'a Connection);
 
 impl Database {
+    /// A damaged file is set aside. The sweep then fills the new one from the hosts' labels.
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self(Mutex::new(database::open(path, MIGRATIONS)?)))
+        let connection = database::open_verified(path, MIGRATIONS, |connection| {
+            let records = Records(connection);
+            records
+                .all_boxes()?
+                .iter()
+                .try_for_each(|record| records.snapshots_of(record.id()).map(drop))?;
+            records.unfinished_operations().map(drop)
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            connection: Mutex::new(connection),
+            writes: watch::Sender::default(),
+        })
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Records) -> Result<T>) -> Result<T> {
-        read(&Records(&self.0.lock()))
+        read(&Records(&self.connection.lock()))
     }
 
     /// Keeps all of the changes, or none if there is an error.
     pub fn write<T>(&self, write: impl FnOnce(&Records) -> Result<T>) -> Result<T> {
-        let mut connection = self.0.lock();
+        let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
         let result = write(&Records(&transaction))?;
         transaction.commit().context("cannot write the controller's records")?;
+        self.writes.send_replace(());
         Ok(result)
     }
 
-    /// Leaves everything in the one file, for whoever copies it.
+    pub fn watch_writes(&self) -> watch::Receiver<()> {
+        self.writes.subscribe()
+    }
+
     pub fn checkpoint(&self) -> Result<()> {
-        Ok(self.0.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+        database::checkpoint(&self.connection.lock(), &self.path)
+    }
+
+    /// A copy for use at some later time, when resuming today's restore or release would be a disaster.
+    pub fn copy_without_operations(&self, to: &Path) -> Result<()> {
+        self.connection
+            .lock()
+            .execute("VACUUM INTO ?", [to.to_str().context("the home's path is not UTF-8")?])?;
+        Ok(Connection::open(to)?.execute_batch("DELETE FROM operations")?)
     }
 }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
+use crate::rules::Needs;
 use crate::sagas::AnySaga;
 
 /// An unfinished operation.
@@ -18,6 +19,7 @@ pub struct Operation {
     pub request: OperationRequest,
     pub host: HostName,
     pub saga: AnySaga,
+    pub needs: Needs,
     pub pending: Pending,
 }
 

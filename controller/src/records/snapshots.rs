@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Records;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotRecord {
     pub label: SnapshotLabel,
@@ -20,6 +20,8 @@ pub struct SnapshotRecord {
     /// `None` until its host has confirmed it.
     pub capture: Option<Capture>,
     pub size: Option<Bytes>,
+    /// When its host first answered without it.
+    pub missing_since: Option<Timestamp>,
 }
 
 impl SnapshotRecord {
@@ -30,12 +32,20 @@ impl SnapshotRecord {
             state: SnapshotState::BeingTaken,
             capture: None,
             size: None,
+            missing_since: None,
         }
     }
 
     pub fn held(held: HeldSnapshot, now: Timestamp) -> Self {
         let state = if held.complete { SnapshotState::Ready } else { SnapshotState::Incomplete };
-        Self { label: held.label, state, since: now, capture: Some(held.capture), size: held.size }
+        Self {
+            label: held.label,
+            state,
+            since: now,
+            capture: Some(held.capture),
+            size: held.size,
+            missing_since: None,
+        }
     }
 
     pub fn id(&self) -> &SnapshotId {

@@ -18,9 +18,16 @@ pub fn offer() -> Offer {
             memory_snapshots: Err("it is a container".to_owned()),
             disk_limit: Ok(()),
             least_reset_version: 10,
+            forks_share_data: true,
+            price: None,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
         },
-        room: Room { used: Bytes::gib(1), capacity: Bytes::gib(100), metadata_percent: None },
+        room: Room {
+            used: Bytes::gib(1),
+            capacity: Bytes::gib(100),
+            metadata_percent: None,
+            account: None,
+        },
     }
 }
 
@@ -44,7 +51,8 @@ pub fn facts() -> Facts {
         snapshots: Vec::new(),
         open_sessions: Vec::new(),
         usage: Default::default(),
-        name_is_taken: false,
+        held: Vec::new(),
+        boxes: Vec::new(),
     }
 }
 

@@ -3,17 +3,24 @@
 use bb_box_protocol::api::{BoxState, ForkPlan, ForkRequest, NewBoxPlan};
 use bb_box_protocol::model::{Bytes, Failure, ForkSafety, Owner};
 
-use super::{Facts, new_box, room};
+use super::{Facts, new_box};
 use crate::records::{BoxRecord, SnapshotRecord};
 
 pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failure> {
     let snapshot = facts.ready_snapshot(&request.snapshot)?;
     require_fork_safe(facts, snapshot)?;
-    new_box::require_free(request.name.as_ref(), facts.name_is_taken)?;
-    room::require(&facts.offer, &facts.config, Bytes(0))?;
+    let owner = owner_of_fork(&facts.subject, request);
+    new_box::require_allowed_for(&owner, request.name.as_ref(), &facts.config, &facts.boxes)?;
+    new_box::require_place(
+        &facts.offer,
+        &facts.config,
+        &snapshot.label.source.kind,
+        &facts.boxes,
+        room_for(facts, snapshot),
+    )?;
     let fork = NewBoxPlan {
         name: request.name.clone(),
-        thread: owner_of_fork(&facts.subject, request).thread().cloned(),
+        thread: owner.thread().cloned(),
         kind: snapshot.label.source.kind.clone(),
         size: snapshot.label.source.size,
         host: facts.offer.host.clone(),
@@ -22,7 +29,15 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
     Ok(ForkPlan { snapshot: snapshot.brief(), fork })
 }
 
-pub fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
+pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {
+    if facts.offer.abilities.forks_share_data {
+        Bytes(0)
+    } else {
+        snapshot.size.unwrap_or(snapshot.label.source.size.disk())
+    }
+}
+
+fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
     if request.as_machine || source.state == BoxState::Released {
         Owner::Person
     } else {
@@ -42,7 +57,10 @@ pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(),
     };
     Err(Failure::refused(
         format!("\"{}\" is not fork-safe: when it was taken, {why}", snapshot.label.name),
-        "Look at `bb-box-identity status` in the box, mend what it shows, and take a new snapshot.",
+        format!(
+            "Look at `bb-box-identity status` in the box. `sudo bb-box-identity write --box {} --source eth` marks it again. Then take a new snapshot.",
+            facts.subject.id()
+        ),
     ))
 }
 

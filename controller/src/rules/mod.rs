@@ -1,26 +1,39 @@
 //! The rules, as pure functions: facts and a request go in, and a plan or a refusal comes out.
 //! `--check` and the real run call the same ones. They read a backend's abilities, never its name.
 
+mod edit;
 #[cfg(test)]
 pub mod examples;
 mod fork;
 pub mod fork_check;
 mod names;
 mod new_box;
+mod price;
+mod release;
 mod restore;
 mod room;
 mod size;
 mod take;
+mod upkeep;
 
-use bb_box_protocol::api::{BoxState, Change, Plan, ReleasePlan, SnapshotState};
-use bb_box_protocol::model::{Abilities, BackendId, Failure, HostName, Printable, Room};
+use std::sync::Arc;
+
+use bb_box_protocol::api::{BoxState, Change, DeletePlan, Plan, SnapshotState};
+use bb_box_protocol::model::{
+    Abilities, BackendId, Bytes, Failure, HostName, Owner, Printable, Room,
+};
+use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::Usage;
 use jiff::ZonedDateTime;
+use serde::{Deserialize, Serialize};
 
-pub use self::fork::owner_of_fork;
+pub use self::edit::{days_after, has_expired, utc_day};
 pub use self::names::{in_words, made_up_box_name, undo_name};
-pub use self::new_box::plan_acquire;
+pub use self::new_box::{no_host, plan_acquire, require_open};
+pub use self::price::past_ceiling;
 pub use self::restore::newly_open;
+pub use self::room::{gives_way, pressure, require as require_room};
+pub use self::size::default_on as default_size;
 use crate::config::Config;
 use crate::records::{BoxRecord, SnapshotRecord};
 
@@ -36,7 +49,7 @@ pub struct Offer {
 /// All that the rules know of a box.
 pub struct Facts {
     pub now: ZonedDateTime,
-    pub config: Config,
+    pub config: Arc<Config>,
     pub offer: Offer,
     pub subject: BoxRecord,
     /// Oldest first.
@@ -44,28 +57,76 @@ pub struct Facts {
     pub open_sessions: Vec<String>,
     /// Read only for a resize.
     pub usage: Usage,
-    /// Whether the name that a fork asks for is in use.
-    pub name_is_taken: bool,
+    /// The box's snapshots as its host shows them. Read only for a release.
+    pub held: Vec<HeldSnapshot>,
+    /// Every box that is not released. Read only for a fork.
+    pub boxes: Vec<BoxRecord>,
+}
+
+/// What an operation will use of its backend, which other plans count until it ends.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Needs {
+    pub bytes: Bytes,
+    pub snapshots: u32,
 }
 
 pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
+    require_configured(&facts.offer, &facts.config)?;
+    if !matches!(change, Change::Upkeep { .. } | Change::Release { .. }) {
+        require_owned(&facts.subject)?;
+    }
     match change {
         Change::Start => require_guest(&facts.subject).map(|()| Plan::Start),
         Change::Stop => require_guest(&facts.subject).map(|()| Plan::Stop),
         Change::Resize(request) => size::plan_resize(facts, request).map(Plan::Resize),
-        Change::Release => plan_release(facts).map(Plan::Release),
+        Change::Release { delete_kept } => {
+            release::plan_release(facts, *delete_kept).map(Plan::Release)
+        }
         Change::Take(request) => take::plan_take(facts, request).map(Plan::Take),
         Change::Delete { snapshot } => {
-            Ok(Plan::Delete { snapshot: facts.snapshot(snapshot)?.brief() })
+            Ok(Plan::Delete(DeletePlan { snapshot: facts.snapshot(snapshot)?.brief(), why: None }))
         }
         Change::Restore(request) => restore::plan_restore(facts, request).map(Plan::Restore),
         Change::Fork(request) => fork::plan_fork(facts, request).map(Plan::Fork),
+        Change::Edit { snapshot, edit } => edit::plan_edit(facts, snapshot, edit).map(Plan::Edit),
+        Change::Upkeep { task } => upkeep::plan_upkeep(facts, task),
     }
 }
 
-fn plan_release(facts: &Facts) -> Result<ReleasePlan, Failure> {
-    require_live(&facts.subject)?;
-    Ok(ReleasePlan { deletes: facts.snapshots.iter().map(SnapshotRecord::brief).collect() })
+pub fn needs(plan: &Plan, facts: &Facts) -> Needs {
+    match plan {
+        Plan::Take(plan) => Needs { bytes: take::room_for(facts, plan.memory), snapshots: 1 },
+        Plan::Restore(plan) => Needs { bytes: Bytes(0), snapshots: plan.undo.into() },
+        Plan::Fork(plan) => Needs {
+            bytes: facts
+                .snapshot(plan.snapshot.id.as_str())
+                .map_or(Bytes(0), |snapshot| fork::room_for(facts, snapshot)),
+            snapshots: 0,
+        },
+        _ => Needs::default(),
+    }
+}
+
+fn require_configured(offer: &Offer, config: &Config) -> Result<(), Failure> {
+    let backend = &offer.backend;
+    let removed = || {
+        Failure::refused(
+            format!("the backend {backend} was removed"),
+            format!("Add it again with `bb-box backend add {backend}`."),
+        )
+    };
+    config.has_backend(backend).then_some(()).ok_or_else(removed)
+}
+
+/// A spare must reach its owner untouched.
+fn require_owned(record: &BoxRecord) -> Result<(), Failure> {
+    let spare = || {
+        Failure::refused(
+            format!("{} is a spare", record.label.name),
+            "Get one with `bb-box acquire`.",
+        )
+    };
+    (record.label.owner != Owner::Spare).then_some(()).ok_or_else(spare)
 }
 
 pub fn require_live(record: &BoxRecord) -> Result<(), Failure> {
@@ -92,6 +153,7 @@ fn require_guest(record: &BoxRecord) -> Result<(), Failure> {
 
 pub fn allow_session(record: &BoxRecord) -> Result<(), Failure> {
     require_guest(record)?;
+    require_owned(record)?;
     let message = format!("{} is {}", record.label.name, record.state);
     match record.state {
         // A box whose reset failed runs without its network, so that it can be mended.

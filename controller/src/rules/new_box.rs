@@ -1,61 +1,82 @@
 //! Where a new box goes, and what it is.
 
-use bb_box_protocol::api::{AcquireRequest, NewBoxPlan};
-use bb_box_protocol::model::{BoxName, Bytes, Failure, Printable};
+use bb_box_protocol::api::{AcquireRequest, BoxState, ClaimPlan, NewBoxPlan, Plan};
+use bb_box_protocol::model::{BoxName, Bytes, Failure, Owner, Printable};
 
 use super::{Offer, room, size};
-use crate::config::Config;
+use crate::config::{
+    BACKEND_BOXES, BACKEND_ENABLED, BOXES_PER_THREAD, Config, DEFAULT_KIND, KIND_ENABLED,
+};
+use crate::records::BoxRecord;
 
-const DEFAULT_KIND: &str = "linux";
 const STANDARD_IMAGE: &str = "standard";
 
 /// The first offer that can take the box wins. If none can, the first one's reason is given.
+/// `boxes` are all that are not released.
 pub fn plan_acquire(
     offers: &[Offer],
     config: &Config,
-    name_is_taken: bool,
+    boxes: &[BoxRecord],
     request: &AcquireRequest,
-) -> Result<NewBoxPlan, Failure> {
-    require_free(request.name.as_ref(), name_is_taken)?;
+) -> Result<Plan, Failure> {
+    let owner = if request.spare { Owner::Spare } else { request.thread.clone().into() };
+    require_allowed_for(&owner, request.name.as_ref(), config, boxes)?;
     if let Some(image) = request.image.as_deref().filter(|image| *image != STANDARD_IMAGE) {
         return Err(Failure::not_found(
             format!("there is no image \"{}\"", Printable(image)),
             "Leave out --image to use the standard one.",
         ));
     }
-    let kind = request.kind.as_deref().unwrap_or(DEFAULT_KIND);
+    let kind = request.kind.clone().unwrap_or_else(|| config.get(&DEFAULT_KIND, ""));
     let plan_on = |offer: &Offer| {
-        let size = size::resolve(&request.size, size::default_on(offer), offer)?;
-        room::require(offer, config, Bytes(0))?;
+        let base = config.preset(&kind, request.size.preset).within(offer.abilities.largest);
+        let size = size::resolve(&request.size, base, offer, config, &kind)?;
         let (host, backend) = (offer.host.clone(), offer.backend.clone());
-        Ok(NewBoxPlan {
+        let plan = NewBoxPlan {
             name: request.name.clone(),
             thread: request.thread.clone(),
-            kind: kind.to_owned(),
+            kind: kind.clone(),
             size,
             host,
             backend,
-        })
+        };
+        match boxes.iter().find(|spare| !request.spare && can_stand_for(spare, &plan)) {
+            Some(spare) => require_open(offer, config, &kind)
+                .map(|()| Plan::Claim(ClaimPlan { spare: spare.id().clone(), r#box: plan })),
+            None => {
+                require_place(offer, config, &kind, boxes, Bytes(0)).map(|()| Plan::Acquire(plan))
+            }
+        }
     };
     let fits = |offer: &&Offer| {
-        offer.abilities.kinds.iter().any(|offered| offered == kind)
+        offer.abilities.kinds.contains(&kind)
             && request.host.as_ref().is_none_or(|host| *host == offer.host)
             && request.backend.as_ref().is_none_or(|backend| *backend == offer.backend)
     };
+    let rank = |plan: &Result<Plan, Failure>| (plan.is_err(), !matches!(plan, Ok(Plan::Claim(_))));
     offers
         .iter()
         .filter(fits)
         .map(plan_on)
-        .min_by_key(Result::is_err)
-        .unwrap_or_else(|| Err(nothing_offers(offers, kind)))
+        .min_by_key(rank)
+        .unwrap_or_else(|| Err(nothing_offers(offers, &kind)))
+}
+
+fn can_stand_for(spare: &BoxRecord, plan: &NewBoxPlan) -> bool {
+    let label = &spare.label;
+    label.owner == Owner::Spare
+        && spare.state == BoxState::Ready
+        && (&spare.host, &spare.backend, &label.kind, label.size)
+            == (&plan.host, &plan.backend, &plan.kind, plan.size)
+}
+
+pub fn no_host() -> Failure {
+    Failure::later("no host's agent answers", "Start it with `bb-box up`, then try again.")
 }
 
 fn nothing_offers(offers: &[Offer], kind: &str) -> Failure {
     if offers.is_empty() {
-        return Failure::later(
-            "no host's agent answers",
-            "Start it with `bb-box up`, then try again.",
-        );
+        return no_host();
     }
     let describe = |offer: &Offer| {
         format!(
@@ -71,18 +92,84 @@ fn nothing_offers(offers: &[Offer], kind: &str) -> Failure {
     )
 }
 
-pub fn require_free(name: Option<&BoxName>, is_taken: bool) -> Result<(), Failure> {
-    match name.filter(|_| is_taken) {
-        Some(name) => Err(Failure::refused(
+/// Whether the owner may have one more box, of this name.
+pub fn require_allowed_for(
+    owner: &Owner,
+    name: Option<&BoxName>,
+    config: &Config,
+    boxes: &[BoxRecord],
+) -> Result<(), Failure> {
+    let own: Vec<_> = boxes.iter().filter(|record| record.label.owner == *owner).collect();
+    if let Some(name) = name.filter(|name| own.iter().any(|record| record.label.name == **name)) {
+        return Err(Failure::refused(
             format!("there is already a box named {name}"),
             "Choose another name, or leave it out to have one made up.",
+        ));
+    }
+    let limit = config.number(&BOXES_PER_THREAD) as usize;
+    match owner.thread().filter(|_| limit > 0 && own.len() >= limit) {
+        Some(thread) => Err(Failure::refused(
+            format!("the thread {thread} has {} boxes, and its limit is {limit}", own.len()),
+            "Release one, or raise general.boxesPerThread with `bb-box option set`.",
         )),
         None => Ok(()),
     }
 }
 
+/// Whether the configuration lets this backend make boxes of this kind.
+pub fn require_open(offer: &Offer, config: &Config, kind: &str) -> Result<(), Failure> {
+    let backend = &offer.backend;
+    super::require_configured(offer, config)?;
+    if !config.get::<bool>(&BACKEND_ENABLED, backend.as_str()) {
+        return Err(Failure::refused(
+            format!("the backend {backend} is off"),
+            format!("Turn it on with `bb-box backend set {backend} --on`."),
+        ));
+    }
+    if !config.get::<bool>(&KIND_ENABLED, kind) {
+        return Err(Failure::refused(
+            format!("the kind {kind} is off"),
+            format!("Turn it on with `bb-box kind set {kind} --on`."),
+        ));
+    }
+    Ok(())
+}
+
+/// Whether the offer can take one more box, whose disk takes `adding` at once.
+pub fn require_place(
+    offer: &Offer,
+    config: &Config,
+    kind: &str,
+    boxes: &[BoxRecord],
+    adding: Bytes,
+) -> Result<(), Failure> {
+    require_open(offer, config, kind)?;
+    let limit: usize = config.get(&BACKEND_BOXES, offer.backend.as_str());
+    if limit > 0
+        && boxes
+            .iter()
+            .filter(|record| record.host == offer.host && record.backend == offer.backend)
+            .count()
+            >= limit
+    {
+        return Err(Failure::later(
+            format!(
+                "the backend {} holds its limit of {limit} boxes on the host {}",
+                offer.backend, offer.host
+            ),
+            format!(
+                "Release one, or raise the limit with `bb-box backend set {} --field boxes=<n>`.",
+                offer.backend
+            ),
+        ));
+    }
+    room::require(offer, config, adding)
+}
+
 #[cfg(test)]
 mod tests {
+    use bb_box_protocol::api::SizeRequest;
+
     use super::*;
     use crate::rules::examples;
 
@@ -92,11 +179,54 @@ mod tests {
         full.room.used = full.room.capacity;
         roomy.host = "roomy".parse().unwrap();
         let plan = |offers: &[Offer]| {
-            plan_acquire(offers, &Config::default(), false, &AcquireRequest::default())
+            plan_acquire(offers, &Config::default(), &[], &AcquireRequest::default())
         };
 
-        assert_eq!(plan(&[full.clone(), roomy]).unwrap().host.as_str(), "roomy");
+        assert!(
+            matches!(plan(&[full.clone(), roomy]), Ok(Plan::Acquire(plan)) if plan.host.as_str() == "roomy")
+        );
         assert!(plan(&[full]).unwrap_err().message.contains("100% full"));
         assert_eq!(plan(&[]).unwrap_err().exit_status(), 75);
+    }
+
+    #[test]
+    fn only_a_ready_spare_of_the_right_size_is_claimed() {
+        let claims = |owner, state, cores| {
+            let mut spare = examples::facts().subject;
+            (spare.label.owner, spare.state) = (owner, state);
+            let request = AcquireRequest {
+                size: SizeRequest { cores, ..Default::default() },
+                ..Default::default()
+            };
+            matches!(
+                plan_acquire(&[examples::offer()], &Config::default(), &[spare], &request),
+                Ok(Plan::Claim(_))
+            )
+        };
+        assert!(claims(Owner::Spare, BoxState::Ready, None));
+        assert!(!claims(Owner::Spare, BoxState::Ready, Some(1)));
+        assert!(!claims(Owner::Spare, BoxState::Acquiring, None));
+        assert!(!claims(Owner::Person, BoxState::Ready, None));
+    }
+
+    #[test]
+    fn the_configuration_can_refuse_a_box() {
+        let mut held = examples::facts().subject;
+        held.label.owner = Owner::Thread("work".parse().unwrap());
+        let request =
+            AcquireRequest { thread: held.label.owner.thread().cloned(), ..Default::default() };
+        for (key, value, words) in [
+            ("general.boxesPerThread", "1", "its limit is 1"),
+            ("backends.local.fields.boxes", "1", "its limit of 1 boxes"),
+            ("backends.local.enabled", "false", "is off"),
+        ] {
+            let refusal = plan_acquire(
+                &[examples::offer()],
+                &Config::example(&[(key, value)]),
+                &[held.clone()],
+                &request,
+            );
+            assert!(refusal.unwrap_err().message.contains(words), "{key}");
+        }
     }
 }

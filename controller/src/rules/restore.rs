@@ -3,7 +3,7 @@
 use bb_box_protocol::api::{ResizePlan, RestorePlan, RestoreRequest, SnapshotBrief};
 use bb_box_protocol::model::{Bytes, Failure};
 
-use super::{Facts, require_guest, room};
+use super::{Facts, price, require_guest, room};
 use crate::records::SnapshotRecord;
 
 const UNDOS_PER_BOX: usize = 2;
@@ -27,12 +27,14 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
     }
     let undo = !request.no_undo;
     if undo {
-        room::require(&facts.offer, &facts.config, Bytes(0)).map_err(|failure| Failure {
+        let fits = room::require(&facts.offer, &facts.config, Bytes(0))
+            .and_then(|()| price::require_affordable(&facts.offer, &facts.config));
+        fits.map_err(|failure| Failure {
             next: format!(
                 "{} Or give --no-undo, and lose the box's present state for good.",
                 failure.next
             ),
-            ..failure.during("there is no room for the undo")
+            ..failure.during("the undo cannot be taken")
         })?;
     }
     Ok(RestorePlan {

@@ -1,35 +1,30 @@
 //! What size a box gets.
 
-use bb_box_protocol::api::{Preset, ResizePlan, SizeRequest};
+use bb_box_protocol::api::{ResizePlan, SizeRequest};
 use bb_box_protocol::model::{Bytes, Failure, Size};
 
 use super::{Facts, Offer, require_guest};
+use crate::config::Config;
 
-const DEFAULT_DISK_GIB: u32 = 32;
 const SMALLEST: Size = Size { cores: 1, memory_mib: 128, disk_gib: 1 };
 
-fn cores_and_memory(preset: Preset) -> (u32, u32) {
-    match preset {
-        Preset::Small => (2, 4 << 10),
-        Preset::Medium => (4, 8 << 10),
-        Preset::Large => (8, 16 << 10),
-    }
+/// The kind's default, or as much of that as the host has.
+pub fn default_on(offer: &Offer, config: &Config, kind: &str) -> Size {
+    config.preset(kind, None).within(offer.abilities.largest)
 }
 
-/// Small, or as much of that as the host has.
-pub fn default_on(offer: &Offer) -> Size {
-    let ((cores, memory_mib), most) = (cores_and_memory(Preset::Small), offer.abilities.largest);
-    Size {
-        cores: cores.min(most.cores),
-        memory_mib: memory_mib.min(most.memory_mib),
-        disk_gib: DEFAULT_DISK_GIB.min(most.disk_gib),
-    }
-}
-
-/// What the request leaves out stays as in `base`. What it asks for must fit the host.
-pub fn resolve(request: &SizeRequest, base: Size, offer: &Offer) -> Result<Size, Failure> {
-    let (preset_cores, preset_memory) = request.preset.map(cores_and_memory).unzip();
-    let most = offer.abilities.largest;
+/// What the request leaves out stays as in `base`, and a preset leaves the disk out. What it asks for
+/// must fit the kind and the host.
+pub fn resolve(
+    request: &SizeRequest,
+    base: Size,
+    offer: &Offer,
+    config: &Config,
+    kind: &str,
+) -> Result<Size, Failure> {
+    let preset = request.preset.map(|preset| config.preset(kind, Some(preset)));
+    let (preset_cores, preset_memory) = preset.map(|size| (size.cores, size.memory_mib)).unzip();
+    let most = config.largest(kind).within(offer.abilities.largest);
     let pick = |asked: Option<u32>,
                 base: u32,
                 least: u32,
@@ -44,7 +39,7 @@ pub fn resolve(request: &SizeRequest, base: Size, offer: &Offer) -> Result<Size,
                 show(most),
                 show(asked)
             ),
-            "Ask for a size in that range.",
+            "Ask for a size in that range. The host and `bb-box kind set` set the largest.",
         )),
         _ => Ok(asked.unwrap_or(base)),
     };
@@ -89,7 +84,7 @@ pub fn plan_resize(facts: &Facts, request: &SizeRequest) -> Result<ResizePlan, F
         ));
     }
     let (name, from) = (&facts.subject.label.name, facts.subject.label.size);
-    let to = resolve(request, from, &facts.offer)?;
+    let to = resolve(request, from, &facts.offer, &facts.config, &facts.subject.label.kind)?;
     if let Some(used) =
         facts.usage.disk.filter(|used| to.disk() < from.disk() && *used >= to.disk())
     {
@@ -115,6 +110,8 @@ pub fn plan_resize(facts: &Facts, request: &SizeRequest) -> Result<ResizePlan, F
 
 #[cfg(test)]
 mod tests {
+    use bb_box_protocol::api::Preset;
+
     use super::*;
     use crate::rules::examples;
 
@@ -122,13 +119,15 @@ mod tests {
     fn the_default_shrinks_to_a_small_host_but_a_request_does_not() {
         let mut offer = examples::offer();
         offer.abilities.largest = Size { cores: 1, memory_mib: 2048, disk_gib: 256 };
-        let base = default_on(&offer);
+        let base = default_on(&offer, &Config::default(), "linux");
         assert_eq!(base, Size { cores: 1, memory_mib: 2048, disk_gib: 32 });
 
         let refusal = resolve(
             &SizeRequest { preset: Some(Preset::Medium), ..Default::default() },
             base,
             &offer,
+            &Config::default(),
+            "linux",
         )
         .unwrap_err();
         assert_eq!(refusal.message, "a box on the host local can have 1 to 1 cores, not 4");

@@ -3,7 +3,7 @@
 use bb_box_protocol::api::{BoxState, TakePlan, TakeRequest};
 use bb_box_protocol::model::{Bytes, Failure};
 
-use super::{Facts, names, require_guest, room};
+use super::{Facts, names, price, require_guest, room};
 use crate::config::PER_BOX;
 
 pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
@@ -18,7 +18,7 @@ pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failu
             ));
         }
     }
-    let limit = facts.config.get(&PER_BOX) as usize;
+    let limit = facts.config.number(&PER_BOX) as usize;
     let counted: Vec<_> = facts
         .snapshots
         .iter()
@@ -40,17 +40,19 @@ pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failu
             ),
         ));
     }
-    room::require(
-        &facts.offer,
-        &facts.config,
-        if request.memory { subject.label.size.memory() } else { Bytes(0) },
-    )?;
+    room::require(&facts.offer, &facts.config, room_for(facts, request.memory))?;
+    price::require_affordable(&facts.offer, &facts.config)?;
     let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
     Ok(TakePlan {
         name: names::unique_among(name, &facts.snapshots),
         note: request.note.clone(),
         memory: request.memory,
     })
+}
+
+/// A snapshot of a disk starts out sharing all of it.
+pub fn room_for(facts: &Facts, memory: bool) -> Bytes {
+    if memory { facts.subject.label.size.memory() } else { Bytes(0) }
 }
 
 #[cfg(test)]

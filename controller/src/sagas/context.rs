@@ -61,12 +61,18 @@ impl Context<'_> {
         })
     }
 
-    /// Starts a box that has been handed over before.
-    pub fn start_command(&self, id: &BoxId) -> Result<Command> {
+    /// Starts a box and admits it. `resumes` says that it comes back from saved memory.
+    pub fn start_command(&self, id: &BoxId, resumes: bool) -> Result<Command> {
+        let record = self.records.get_box(id)?;
         Ok(Command::Start {
-            label: self.records.get_box(id)?.label,
-            admission: Some(Admission { arm: false }),
+            admission: Some(Admission { arm: self.should_arm(&record), set_clock: resumes }),
+            label: record.label,
         })
+    }
+
+    /// A box gets its marker once, so that `bb-box-identity unarm` lasts.
+    fn should_arm(&self, record: &BoxRecord) -> bool {
+        record.unmarked && self.controller.config.current().resets_identity_on(&record.backend)
     }
 
     /// Records a start as ready or failed. Returns what the user should be told of a good one.
@@ -99,6 +105,7 @@ impl Context<'_> {
         }
         self.change_box(id, |record| {
             record.enter(BoxState::Ready, self.time());
+            record.unmarked &= !(self.should_arm(record) || identity.status.armed);
             (record.address, record.label.size) = (Some(address), size);
             record.reset_at = has_reset.then(|| self.time()).or(record.reset_at);
         })?;

@@ -1,7 +1,7 @@
 //! Deletes a snapshot. Its record goes only when the host confirms that it is gone.
 
 use anyhow::Result;
-use bb_box_protocol::api::{Report, SnapshotState, SnapshotView};
+use bb_box_protocol::api::{DeletePlan, Report, SnapshotState, SnapshotView};
 use bb_box_protocol::model::{BoxId, SnapshotId};
 use bb_box_protocol::wire::command::{Command, Outcome};
 use serde::{Deserialize, Serialize};
@@ -15,9 +15,14 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub fn begin(id: &SnapshotId, cx: &Context) -> Result<Self> {
-        cx.records.set_snapshot_state(id, SnapshotState::BeingDeleted, cx.time())?;
-        Ok(Self { source: cx.records.get_snapshot(id)?.label.source.id, id: id.clone() })
+    pub fn begin(DeletePlan { snapshot, why }: DeletePlan, cx: &Context) -> Result<Self> {
+        let source = cx.records.get_snapshot(&snapshot.id)?.label.source.id;
+        cx.records.set_snapshot_state(&snapshot.id, SnapshotState::BeingDeleted, cx.time())?;
+        why.map(|why| {
+            cx.log(&source, "snapshot-due", format!("\"{}\" goes, as {why}.", snapshot.name))
+        })
+        .transpose()?;
+        Ok(Self { source, id: snapshot.id })
     }
 }
 

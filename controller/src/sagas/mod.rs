@@ -6,6 +6,7 @@
 
 mod context;
 mod delete;
+mod edit;
 mod new_box;
 mod power;
 mod release;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::context::Context;
 use self::delete::Delete;
+use self::edit::Edit;
 use self::new_box::NewBox;
 use self::power::{Resize, Start, Stop};
 use self::release::Release;
@@ -73,6 +75,7 @@ pub enum AnySaga {
     Take(Take),
     Delete(Delete),
     Restore(Restore),
+    Edit(Edit),
 }
 
 /// Writes the records that a plan starts with. `facts` are those of a box that exists already.
@@ -84,14 +87,21 @@ pub fn begin(
 ) -> Result<AnySaga> {
     let facts = || anyhow::Context::context(facts, "the plan has no box");
     Ok(match plan {
-        Plan::Acquire(plan) => NewBox::acquire(plan, cx)?.into(),
+        Plan::Acquire(plan) => NewBox::acquire(
+            plan,
+            matches!(request, OperationRequest::Acquire(request) if request.spare),
+            cx,
+        )?
+        .into(),
+        Plan::Claim(plan) => NewBox::claim(plan, cx)?.into(),
+        Plan::Edit(plan) => Edit::begin(plan, cx)?.into(),
         Plan::Fork(plan) => NewBox::fork(plan, &facts()?.subject, cx)?.into(),
         Plan::Start => Start::begin(&facts()?.subject, cx)?.into(),
         Plan::Stop => Stop::begin(&facts()?.subject, cx)?.into(),
         Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),
         Plan::Release(plan) => Release::begin(&facts()?.subject, plan, cx)?.into(),
         Plan::Take(plan) => Take::begin(&facts()?.subject, plan, cx)?.into(),
-        Plan::Delete { snapshot } => Delete::begin(&snapshot.id, cx)?.into(),
+        Plan::Delete(plan) => Delete::begin(plan, cx)?.into(),
         Plan::Restore(plan) => {
             let unflushed = matches!(request, OperationRequest::Change { change: Change::Restore(request), .. } if request.unflushed);
             Restore::begin(facts()?, plan, unflushed, cx)?.into()

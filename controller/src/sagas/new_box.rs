@@ -1,13 +1,15 @@
-//! Makes a box: an acquire from an image, or a fork from a snapshot.
+//! Makes a box: an acquire from an image or from a spare, or a fork from a snapshot.
 //!
 //! A fork boots only as far as its identity reset, with its network down. It is admitted once the
 //! check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
 //! never handed over, even while that deletion fails.
 
 use anyhow::Result;
-use bb_box_protocol::api::{BoxState, ForkPlan, NewBoxPlan, Report};
-use bb_box_protocol::model::{BoxId, BoxLabel, Capture, Failure, ForkSafety, Origin, Owner};
-use bb_box_protocol::wire::command::{Admission, Command, Outcome, Source};
+use bb_box_protocol::api::{BoxState, ClaimPlan, ForkPlan, NewBoxPlan, Report};
+use bb_box_protocol::model::{
+    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, Origin, Owner,
+};
+use bb_box_protocol::wire::command::{Command, Outcome, Source};
 use serde::{Deserialize, Serialize};
 
 use super::context::boot_of;
@@ -27,14 +29,31 @@ pub struct NewBox {
 #[serde(rename_all = "camelCase")]
 enum Step {
     Create,
+    /// Writes the new owner into a spare's label, so that no sweep can take it for a spare again.
+    Claim,
     Check,
     Admit,
     Discard(Failure),
 }
 
 impl NewBox {
-    pub fn acquire(plan: NewBoxPlan, cx: &Context) -> Result<Self> {
-        Ok(Self { label: record_new_box(plan, None, cx)?, snapshot: None, step: Step::Create })
+    pub fn acquire(plan: NewBoxPlan, is_spare: bool, cx: &Context) -> Result<Self> {
+        let owner = if is_spare { Owner::Spare } else { plan.thread.clone().into() };
+        Ok(Self {
+            label: record_new_box(plan, owner, None, cx)?,
+            snapshot: None,
+            step: Step::Create,
+        })
+    }
+
+    pub fn claim(plan: ClaimPlan, cx: &Context) -> Result<Self> {
+        let mut record = cx.records.get_box(&plan.spare)?;
+        let owner = Owner::from(plan.r#box.thread);
+        let name = free_name(plan.r#box.name.or(Some(record.label.name.clone())), &owner, cx)?;
+        record.label = BoxLabel { name, owner, created_at: cx.time(), ..record.label };
+        record.enter(BoxState::Acquiring, cx.time());
+        cx.records.save_box(&record)?;
+        Ok(Self { label: record.label, snapshot: None, step: Step::Claim })
     }
 
     pub fn fork(plan: ForkPlan, source: &BoxRecord, cx: &Context) -> Result<Self> {
@@ -46,7 +65,8 @@ impl NewBox {
             snapshot_name: plan.snapshot.name,
             taken_at: plan.snapshot.taken_at,
         };
-        let label = record_new_box(plan.fork, Some(origin.clone()), cx)?;
+        let owner = plan.fork.thread.clone().into();
+        let label = record_new_box(plan.fork, owner, Some(origin.clone()), cx)?;
         let (name, taken) = (&origin.snapshot_name, rules::in_words(origin.taken_at, &cx.now));
         cx.log(
             &label.id,
@@ -139,21 +159,25 @@ impl NewBox {
     }
 }
 
-fn record_new_box(plan: NewBoxPlan, forked_from: Option<Origin>, cx: &Context) -> Result<BoxLabel> {
-    let owner = Owner::from(plan.thread);
-    let mut attempts = 0..;
-    let mut name = plan.name;
-    let name = loop {
+/// The wanted name if it is free, or else a made-up one.
+fn free_name(mut name: Option<BoxName>, owner: &Owner, cx: &Context) -> Result<BoxName> {
+    let mut attempt = 0;
+    loop {
         match name {
-            Some(name) if !cx.records.name_is_taken(&owner, &name)? => break name,
-            _ => {
-                name = Some(cx.random(|rng| {
-                    rules::made_up_box_name(rng, attempts.next().unwrap_or_default())
-                })?)
-            }
+            Some(name) if !cx.records.name_is_taken(owner, &name)? => return Ok(name),
+            _ => name = Some(cx.random(|rng| rules::made_up_box_name(rng, attempt))?),
         }
-    };
-    let install = cx.controller.install.clone();
+        attempt += 1;
+    }
+}
+
+fn record_new_box(
+    plan: NewBoxPlan,
+    owner: Owner,
+    forked_from: Option<Origin>,
+    cx: &Context,
+) -> Result<BoxLabel> {
+    let (install, name) = (cx.controller.install.clone(), free_name(plan.name, &owner, cx)?);
     let label = BoxLabel {
         install,
         id: cx.random(BoxId::random),
@@ -164,12 +188,10 @@ fn record_new_box(plan: NewBoxPlan, forked_from: Option<Origin>, cx: &Context) -
         created_at: cx.time(),
         forked_from,
     };
-    cx.records.save_box(&BoxRecord::new(
-        label.clone(),
-        plan.host,
-        plan.backend,
-        BoxState::Acquiring,
-    ))?;
+    cx.records.save_box(&BoxRecord {
+        unmarked: true,
+        ..BoxRecord::new(label.clone(), plan.host, plan.backend, BoxState::Acquiring)
+    })?;
     Ok(label)
 }
 
@@ -178,7 +200,7 @@ impl Saga for NewBox {
         &self.label.id
     }
 
-    fn step(&self, _: &Context) -> Result<(Command, String)> {
+    fn step(&self, cx: &Context) -> Result<(Command, String)> {
         let label = self.label.clone();
         let source = self
             .snapshot
@@ -190,10 +212,8 @@ impl Saga for NewBox {
                 Command::Start { label, admission: None },
                 "Resetting and checking the fork's identity",
             ),
-            Step::Admit => (
-                Command::Start { label, admission: Some(Admission { arm: true }) },
-                "Starting the box",
-            ),
+            Step::Claim => (Command::Resize { label }, "Claiming a spare"),
+            Step::Admit => (cx.start_command(&label.id, false)?, "Starting the box"),
             Step::Discard(_) => (Command::Destroy { id: label.id }, "Clearing up"),
         };
         Ok((command, progress.to_owned()))
@@ -204,6 +224,7 @@ impl Saga for NewBox {
             Step::Create => {
                 outcome.map(|_| if self.snapshot.is_some() { Step::Check } else { Step::Admit })
             }
+            Step::Claim => outcome.map(|_| Step::Admit),
             Step::Check => self.check(outcome, cx)?.map(|()| Step::Admit),
             Step::Admit => match cx.record_start(&self.label.id, outcome)? {
                 Ok(notes) => return self.hand_over(notes, cx),

@@ -27,7 +27,7 @@ impl Saga for Start {
     }
 
     fn step(&self, cx: &Context) -> Result<(Command, String)> {
-        Ok((cx.start_command(&self.id)?, "Starting the box".to_owned()))
+        Ok((cx.start_command(&self.id, false)?, "Starting the box".to_owned()))
     }
 
     fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {

@@ -1,4 +1,4 @@
-//! A release deletes the box's snapshots, then its guest. A step that fails stops it there, and is
+//! A release deletes the box's snapshots that are not kept, then its guest. A step that fails stops it there, and is
 //! tried again at each sweep: what was left behind unrecorded would take room for ever.
 
 use anyhow::Result;
@@ -8,7 +8,7 @@ use bb_box_protocol::wire::command::{Command, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Next, Saga};
-use crate::records::BoxRecord;
+use crate::records::{BoxRecord, SnapshotRecord};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Release {
@@ -57,12 +57,20 @@ impl Saga for Release {
             return Ok(Next::Step);
         }
         mark_released(&self.id, cx)?;
-        cx.log(&self.id, "released", "Released.")?;
-        Ok(cx.report(&self.id, Vec::new())?.into())
+        let stays = |snapshot: SnapshotRecord| {
+            Some(format!(
+                "\"{}\" is kept until {}, and can still be forked.",
+                snapshot.label.name, snapshot.label.kept_until?
+            ))
+        };
+        let notes: Vec<_> =
+            cx.records.snapshots_of(&self.id)?.into_iter().filter_map(stays).collect();
+        cx.log(&self.id, "released", format!("Released. {}", notes.join(" ")).trim_end())?;
+        Ok(cx.report(&self.id, notes)?.into())
     }
 }
 
-/// The record stays for a while, so that the box's log can still be read.
+/// The record stays for its kept snapshots, and for a while so that its log can still be read.
 pub fn mark_released(id: &BoxId, cx: &Context) -> Result<()> {
     cx.change_box(id, |record| {
         record.enter(BoxState::Released, cx.time());

@@ -246,7 +246,13 @@ impl Saga for Restore {
                     "Rolling the box back",
                 )
             }
-            Step::Start => (cx.start_command(&id)?, "Starting the box"),
+            Step::Start => (
+                cx.start_command(
+                    &id,
+                    cx.records.get_snapshot(&self.plan.snapshot.id)?.label.memory,
+                )?,
+                "Starting the box",
+            ),
             Step::Settle => {
                 (Command::SettleRestore { id, restore, keep: Survivor::Restored }, "Clearing up")
             }
@@ -258,7 +264,7 @@ impl Saga for Restore {
                 Command::SettleRestore { id, restore, keep: Survivor::Previous },
                 "Putting the box back as it was",
             ),
-            Step::Restart(_) => (cx.start_command(&id)?, "Starting the box again as it was"),
+            Step::Restart(_) => (cx.start_command(&id, false)?, "Starting the box again as it was"),
             Step::DropOwnUndo(_) => {
                 (Command::DeleteSnapshot { id: self.undo_id()?.clone() }, "Clearing up")
             }

@@ -1,15 +1,17 @@
 //! The controller's HTTP API. Each [`Call`] is a POST of JSON to its path, with the credential as a
 //! bearer token. The answer is the call's `Reply` with status 200, or a `Failure`.
 
+mod config;
 mod operations;
 mod views;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::config::*;
 pub use self::operations::*;
 pub use self::views::*;
-use crate::model::{OperationId, ThreadName};
+use crate::model::{BackendId, OperationId, ThreadName};
 use crate::wire::session::Session;
 
 pub trait Call: Serialize + DeserializeOwned + Send + 'static {
@@ -35,8 +37,12 @@ calls! {
     "/v1/operations/check": Check => CheckedPlan,
     "/v1/operations/begin": Begin => Standing,
     "/v1/operations/follow": Follow => Standing,
-    "/v1/options/list": ListOptions => Vec<OptionView>,
-    "/v1/options/change": ChangeOptions => Vec<OptionView>,
+    "/v1/snapshots/forget": ForgetSnapshots => Vec<SnapshotView>,
+    "/v1/config/show": ShowConfig => ConfigView,
+    "/v1/config/change": ChangeConfig => ConfigChanged,
+    "/v1/sweep": Sweep => Vec<LogEntry>,
+    "/v1/doctor": Examine => Vec<Finding>,
+    "/v1/events": ReadEvents => Vec<LogEntry>,
 }
 
 /// Where a client finds its controller.
@@ -56,9 +62,8 @@ pub struct BoxRef {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GetStatus {
-    /// Waits up to ten seconds for the local agent, and then for the boxes that it brings back.
-    #[serde(default)]
-    pub wait_until_up: bool,
+    /// Waits a while for the local agent with this process ID, then for the boxes that it brings back.
+    pub wait_for_agent: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -111,14 +116,37 @@ pub struct Follow {
     pub seen: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ListOptions {}
-
-/// Applies all of the changes or none. A `None` value gives the option its default.
+/// Removes the records of a backend's snapshots, and nothing on the backend.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ChangeOptions {
-    pub changes: Vec<(String, Option<String>)>,
+pub struct ForgetSnapshots {
+    pub backend: BackendId,
+    /// Only list them.
+    pub check: bool,
 }
+
+/// Sweeps every host now. The reply is what happened meanwhile.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sweep {
+    /// Threads that have ended. Their boxes are released, and their keeps stay.
+    pub ended: Vec<ThreadName>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Examine {}
+
+/// Reads the logs of all boxes, in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadEvents {
+    /// Entries after this number; without it, the newest.
+    pub after: Option<u64>,
+    pub limit: u32,
+    /// If there are none yet, wait up to half a minute for one.
+    pub wait: bool,
+}
+
+/// A POST with no body. The answer is a tar archive that unpacks into an empty home.
+pub const BACKUP_PATH: &str = "/v1/backup";
 
 /// A POST that also asks for an upgrade to [`OpenSession::PROTOCOL`]. After status 101 the
 /// connection carries the frames of [`crate::wire::session`].

@@ -1,6 +1,7 @@
 //! Operations change a host. Each is asked for, planned, and then followed to its end.
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use super::{BoxRef, BoxView, SnapshotView};
@@ -20,16 +21,65 @@ pub enum OperationRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "camelCase")]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Change {
     Start,
     Stop,
     Resize(SizeRequest),
-    Release,
+    Release {
+        delete_kept: bool,
+    },
     Take(TakeRequest),
-    Delete { snapshot: String },
+    Delete {
+        snapshot: String,
+    },
     Restore(RestoreRequest),
     Fork(ForkRequest),
+    Edit {
+        snapshot: String,
+        edit: Edit,
+    },
+    /// What the sweep asks for. Each is refused if its reason has passed.
+    Upkeep {
+        task: Upkeep,
+    },
+}
+
+impl Change {
+    /// The snapshot that it names, by name or ID.
+    pub fn snapshot(&self) -> Option<&str> {
+        match self {
+            Self::Delete { snapshot } | Self::Edit { snapshot, .. } => Some(snapshot),
+            Self::Restore(request) => Some(&request.snapshot),
+            Self::Fork(request) => Some(&request.snapshot),
+            _ => None,
+        }
+    }
+}
+
+/// A change to a snapshot's label.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Edit {
+    Rename(SnapshotName),
+    Note(Option<Note>),
+    /// For this many days more, by default those of `general.snapshots.keepDays`.
+    KeepFor(Option<u32>),
+    KeepUntil(Date),
+    Unkeep,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Upkeep {
+    /// Start a box that should be running.
+    Revive,
+    /// Delete a snapshot whose keep has ended.
+    Expire(SnapshotId),
+    /// Delete an agent's snapshot from storage that is far too full.
+    MakeRoom(SnapshotId),
+    /// Release a spare that is not wanted.
+    DropSpare,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +92,8 @@ pub struct AcquireRequest {
     pub backend: Option<BackendId>,
     pub host: Option<HostName>,
     pub size: SizeRequest,
+    /// Make a spare, for nobody yet.
+    pub spare: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +106,15 @@ pub struct SizeRequest {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::EnumString, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "lowercase")]
@@ -108,9 +168,11 @@ pub enum Plan {
     Resize(ResizePlan),
     Release(ReleasePlan),
     Take(TakePlan),
-    Delete { snapshot: SnapshotBrief },
+    Delete(DeletePlan),
     Restore(RestorePlan),
     Fork(ForkPlan),
+    Edit(EditPlan),
+    Claim(ClaimPlan),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +203,34 @@ pub struct ResizePlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReleasePlan {
     pub deletes: Vec<SnapshotBrief>,
+    /// The kept snapshots, which outlive the box.
+    pub keeps: Vec<SnapshotBrief>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeletePlan {
+    pub snapshot: SnapshotBrief,
+    /// Why, where nobody asked for it.
+    pub why: Option<String>,
+}
+
+/// An acquire that takes over a spare.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClaimPlan {
+    pub spare: BoxId,
+    pub r#box: NewBoxPlan,
+}
+
+/// A snapshot's label as it would be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EditPlan {
+    pub snapshot: SnapshotBrief,
+    pub name: SnapshotName,
+    pub note: Option<Note>,
+    pub kept_until: Option<Date>,
+    /// For a keep: what it costs, and whether it shortens an earlier one.
+    pub remarks: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,7 +273,7 @@ pub enum Standing {
 pub struct Report {
     /// The box that it made or changed.
     pub r#box: BoxView,
-    /// The snapshot that it took, deleted, restored or forked.
+    /// The snapshot that it took, changed, deleted, restored or forked.
     pub snapshot: Option<SnapshotView>,
     pub undo: Option<SnapshotView>,
     /// What the user should also know.

@@ -41,6 +41,8 @@ pub struct BoxView {
     pub kind: String,
     /// `None` for one of the person's machines.
     pub thread: Option<ThreadName>,
+    /// Made ahead, and nobody's yet.
+    pub spare: bool,
     pub size: Size,
     pub address: Option<IpAddr>,
     pub created_at: Timestamp,
@@ -88,6 +90,8 @@ pub struct SnapshotView {
     pub r#box: BoxName,
     pub box_id: BoxId,
     pub box_released: bool,
+    /// Found on its host after its box had gone. It stays until it is deleted.
+    pub found: bool,
     pub thread: Option<ThreadName>,
     pub state: SnapshotState,
     pub undo: bool,
@@ -107,7 +111,10 @@ pub struct SnapshotView {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LogEntry {
+    /// Rises across all boxes.
+    pub number: u64,
     pub at: Timestamp,
+    pub r#box: BoxName,
     pub box_id: BoxId,
     /// A stable word such as `forked`.
     pub event: String,
@@ -133,11 +140,24 @@ pub struct HostView {
 /// The name of the host whose agent `bb-box up` starts.
 pub const LOCAL_HOST: &str = "local";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum CheckStatus {
+    Ok,
+    Warn,
+    Fail,
+    Skipped,
+}
+
+/// One of the doctor's checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OptionView {
-    pub key: String,
-    pub value: String,
-    pub default: String,
-    pub range: String,
-    pub about: String,
+pub struct Finding {
+    pub id: String,
+    pub name: String,
+    pub status: CheckStatus,
+    pub detail: String,
+    /// Present for each warning and failure.
+    pub fix: Option<String>,
+    pub host: Option<HostName>,
 }

@@ -1,27 +1,125 @@
 //! SQLite as both sides use it: private, durable at each commit, with numbered migrations.
 
+use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, Params};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, Params};
+use rustix::fs::FallocateFlags;
 use serde::de::DeserializeOwned;
 
+use super::home::if_present;
 use super::stored;
+
+/// Set aside past the end of the database and of its write-ahead log, so that a full disk does not
+/// stop the records of the deletions that would make room. It is twice what the log grows to.
+const RESERVE: u64 = 8 << 20;
+
+const DAMAGED: &str = ".damaged-";
+
+#[derive(Debug, thiserror::Error)]
+#[error("its integrity check said: {0}")]
+struct Inconsistent(String);
 
 /// Opens a database and runs the migrations that it has not had. Only ever append to `migrations`.
 pub fn open(path: &Path, migrations: &[&str]) -> Result<Connection> {
-    let open = || {
-        // SQLite gives its side files the mode of the main one.
-        std::fs::File::options().append(true).create(true).mode(0o600).open(path)?;
-        let connection = Connection::open(path)?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
-        migrate(connection, migrations)
-    };
-    open().with_context(|| format!("cannot open {}", path.display()))
+    open_verified(path, migrations, |_| Ok(()))
 }
 
-pub fn migrate(mut connection: Connection, migrations: &[&str]) -> Result<Connection> {
+/// As [`open`], with a check of the content. A damaged database is set aside whole, and an empty one
+/// takes its place.
+pub fn open_verified(
+    path: &Path,
+    migrations: &[&str],
+    verify: impl Fn(&Connection) -> Result<()>,
+) -> Result<Connection> {
+    let open = || {
+        // SQLite gives its side files the mode of the main one.
+        reserve(&File::options().append(true).create(true).mode(0o600).open(path)?);
+        let connection = Connection::open(path)?;
+        // Closing would otherwise write into a damaged file, and give up the log's reserve.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        let verdict: String =
+            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        anyhow::ensure!(verdict == "ok", Inconsistent(verdict));
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        let connection = migrate(connection, migrations)?;
+        verify(&connection)?;
+        reserve_log(path);
+        Ok(connection)
+    };
+    let opened = match open() {
+        Err(error) if is_damage(&error) => {
+            tracing::error!("{} is damaged, and is set aside: {error:#}", path.display());
+            set_aside(path).and_then(|()| open())
+        }
+        opened => opened,
+    };
+    opened.with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        || error.is::<Inconsistent>()
+        || error.is::<serde_json::Error>()
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// A database's side files, then itself.
+pub fn files(path: &Path) -> [PathBuf; 3] {
+    ["-wal", "-shm", ""].map(|suffix| with_suffix(path, suffix))
+}
+
+fn set_aside(path: &Path) -> Result<()> {
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.fZ");
+    for (from, to) in
+        files(path).into_iter().zip(files(&with_suffix(path, &format!("{DAMAGED}{time}"))))
+    {
+        if_present(fs::rename(from, to))?;
+    }
+    Ok(())
+}
+
+/// What has been set aside of earlier databases at this path.
+pub fn damaged_files(path: &Path) -> Result<Vec<PathBuf>> {
+    let prefix = with_suffix(path, DAMAGED);
+    let entries = fs::read_dir(path.parent().context("it has no folder")?)?
+        .flatten()
+        .map(|entry| entry.path());
+    Ok(entries
+        .filter(|other| {
+            other.as_os_str().as_encoded_bytes().starts_with(prefix.as_os_str().as_encoded_bytes())
+        })
+        .collect())
+}
+
+/// Where the filesystem cannot, or is full already, the database goes on without.
+fn reserve(file: &File) {
+    if let Ok(metadata) = file.metadata() {
+        rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, metadata.len(), RESERVE).ok();
+    }
+}
+
+fn reserve_log(path: &Path) {
+    File::options().append(true).open(with_suffix(path, "-wal")).iter().for_each(reserve);
+}
+
+/// Moves all that the log holds into the main file, for whoever copies or replaces that alone.
+pub fn checkpoint(connection: &Connection, path: &Path) -> Result<()> {
+    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    reserve_log(path);
+    Ok(())
+}
+
+fn migrate(mut connection: Connection, migrations: &[&str]) -> Result<Connection> {
     let applied: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let missing = migrations.get(applied as usize..).ok_or_else(stored::written_by_newer)?;
     for (number, migration) in (applied + 1..).zip(missing) {
@@ -55,6 +153,28 @@ mod tests {
 
     fn rows(connection: &Connection) -> u32 {
         connection.query_row("SELECT count(*) FROM t", [], |row| row.get(0)).unwrap()
+    }
+
+    #[test]
+    fn a_damaged_database_is_set_aside_unchanged() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("test.db");
+        checkpoint(&open(&path, &[FIRST, "INSERT INTO t VALUES (2)"]).unwrap(), &path).unwrap();
+        let mut torn = fs::read(&path).unwrap();
+        torn[4096..4200].fill(0xff);
+
+        for content in [torn, b"not a database, though long enough to have a header".repeat(9)] {
+            fs::write(&path, &content).unwrap();
+            let fresh = open(&path, &[FIRST]).unwrap();
+            assert_eq!(rows(&fresh), 1);
+            checkpoint(&fresh, &path).unwrap();
+            assert!(
+                damaged_files(&path)
+                    .unwrap()
+                    .iter()
+                    .any(|aside| fs::read(aside).unwrap() == content)
+            );
+        }
     }
 
     #[test]

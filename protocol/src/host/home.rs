@@ -65,6 +65,10 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
 /// Replaces a file with mode 0600. A power cut leaves the old content or the new.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
+        // So that a start needs no space on a full disk.
+        if fs::read(path).is_ok_and(|old| old == content) {
+            return Ok(());
+        }
         let folder = path.parent().context("it has no folder")?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(content)?;

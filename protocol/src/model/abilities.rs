@@ -14,6 +14,26 @@ pub struct Abilities {
     /// The oldest identity reset that keeps a copy from coming up as its source here.
     pub least_reset_version: u32,
     pub largest: Size,
+    /// Whether a fork starts out sharing its snapshot's data. If not, it is a full copy.
+    pub forks_share_data: bool,
+    /// `None` where snapshots are free.
+    pub price: Option<Price>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    /// The sign of the provider's currency, such as "$".
+    pub currency: String,
+    /// For one snapshot, in millionths. `None` if it is not known.
+    pub daily_micros: Option<u64>,
+}
+
+/// The provider's own count of saved snapshots, for the whole account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub held: u32,
+    /// How many the plan covers at no charge.
+    pub included: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,4 +53,6 @@ pub struct Room {
     pub capacity: Bytes,
     /// How full a thin pool's metadata is, where there is one.
     pub metadata_percent: Option<u8>,
+    /// Where snapshots have a price, and the provider's figures could be read.
+    pub account: Option<Account>,
 }

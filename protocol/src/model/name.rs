@@ -107,12 +107,14 @@ pub enum Owner {
     /// The box is one of "your machines".
     Person,
     Thread(ThreadName),
+    /// Nobody yet: the box was made ahead, for an acquire to claim.
+    Spare,
 }
 
 impl Owner {
     pub fn thread(&self) -> Option<&ThreadName> {
         match self {
-            Self::Person => None,
+            Self::Person | Self::Spare => None,
             Self::Thread(thread) => Some(thread),
         }
     }

@@ -14,6 +14,16 @@ pub struct Size {
 }
 
 impl Size {
+    /// Each limit cut down to that of `most`.
+    #[must_use]
+    pub fn within(self, most: Self) -> Self {
+        Self {
+            cores: self.cores.min(most.cores),
+            memory_mib: self.memory_mib.min(most.memory_mib),
+            disk_gib: self.disk_gib.min(most.disk_gib),
+        }
+    }
+
     pub fn memory(&self) -> Bytes {
         Bytes::mib(self.memory_mib.into())
     }

@@ -34,7 +34,7 @@ pub enum Command {
         id: BoxId,
         manner: StopManner,
     },
-    /// Applies the label's size.
+    /// Stores the label durably, and applies its size.
     Resize {
         label: BoxLabel,
     },
@@ -95,6 +95,8 @@ pub enum Source {
 pub struct Admission {
     /// Whether to write the identity marker, which arms the reset.
     pub arm: bool,
+    /// The guest resumes from saved memory, so its clock must be set before anything else runs.
+    pub set_clock: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

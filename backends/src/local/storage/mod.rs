@@ -98,6 +98,7 @@ impl Storage {
             used: Bytes(size.saturating_sub(free)),
             capacity: Bytes(size + growth),
             metadata_percent: None,
+            account: None,
         })
     }
 

@@ -47,8 +47,15 @@ fn row(view: &SnapshotView) -> Vec<String> {
         view.thread.as_ref().map(|thread| format!(" (thread {thread})")).unwrap_or_default();
     let remarks = [
         view.undo.then(|| "undo".to_owned()),
-        view.kept_until.map(|date| format!("kept until {date}")),
-        view.box_released.then(|| "its box was released".to_owned()),
+        view.kept_until.map(keep_in_words),
+        view.box_released.then(|| {
+            if view.found {
+                "found on its host after its box had gone"
+            } else {
+                "its box was released"
+            }
+            .to_owned()
+        }),
         view.unflushed.as_ref().map(|_| "may miss the last writes".to_owned()),
         view.not_fork_safe.as_ref().map(|_| "not fork-safe".to_owned()),
         view.note.as_ref().map(|note| format!("note: {note}")),
@@ -67,4 +74,14 @@ fn row(view: &SnapshotView) -> Vec<String> {
         view.size_bytes.map(|size| size.to_string()).unwrap_or_default(),
         remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),
     ]
+}
+
+fn keep_in_words(last: jiff::civil::Date) -> String {
+    let today = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
+    match last.duration_since(today).as_hours() / 24 {
+        ..=0 => format!("kept until {last}: goes tonight (UTC)"),
+        1 => format!("kept until {last}: goes in 1 day"),
+        days @ 2..=3 => format!("kept until {last}: goes in {days} days"),
+        _ => format!("kept until {last}"),
+    }
 }

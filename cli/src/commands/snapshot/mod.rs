@@ -1,10 +1,12 @@
+mod edit;
 mod fork;
 mod list;
 mod restore;
 mod take;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::Change;
+use bb_box_protocol::api::{Change, Edit, ForgetSnapshots};
+use bb_box_protocol::model::{BackendId, Failure, Note, SnapshotName};
 
 use crate::arguments::{Repeatable, Target};
 use crate::client::Client;
@@ -28,6 +30,36 @@ pub enum Snapshot {
     /// The fork has its own name, address, machine ID and SSH host key, and is checked before it is
     /// handed over. All else on the disk is copied, a project's secrets included.
     Fork(fork::Fork),
+    /// Keep a snapshot past its box's release, or keep it longer.
+    ///
+    /// After its last day it is deleted, whether its box lives or not. A keep ends at most 365 days
+    /// from today.
+    Keep(edit::Keep),
+    /// Stop keeping a snapshot, so that it goes with its box again.
+    Unkeep(Chosen),
+    /// Rename a snapshot.
+    Rename {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Any text, up to 60 characters.
+        name: SnapshotName,
+    },
+    /// Change a snapshot's note.
+    Note {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Any text, up to 1,024 bytes. An empty one removes the note.
+        note: Note,
+    },
+    /// Remove the records of a backend's snapshots, so that the backend can be removed.
+    ///
+    /// The snapshots themselves stay on the backend, and may be billed there.
+    Forget {
+        backend: BackendId,
+        /// Really forget them.
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -48,6 +80,38 @@ impl Snapshot {
             Self::Delete(chosen) => delete(chosen, ui, client).await,
             Self::Restore(command) => command.run(ui, client).await,
             Self::Fork(command) => command.run(ui, client).await,
+            Self::Keep(command) => command.run(ui, client).await,
+            Self::Unkeep(chosen) => {
+                chosen
+                    .edit(
+                        Edit::Unkeep,
+                        |view| format!("\"{}\" now goes with its box.", view.name),
+                        ui,
+                        client,
+                    )
+                    .await
+            }
+            Self::Rename { chosen, name } => {
+                chosen
+                    .edit(
+                        Edit::Rename(name),
+                        |view| format!("Renamed it to \"{}\".", view.name),
+                        ui,
+                        client,
+                    )
+                    .await
+            }
+            Self::Note { chosen, note } => {
+                chosen
+                    .edit(
+                        Edit::Note(Some(note)),
+                        |view| format!("Changed the note of \"{}\".", view.name),
+                        ui,
+                        client,
+                    )
+                    .await
+            }
+            Self::Forget { backend, yes } => forget(backend, yes, ui, client).await,
         }
     }
 }
@@ -60,4 +124,24 @@ async fn delete(chosen: Chosen, ui: &Ui, client: &Client) -> Result<u8> {
         .snapshot
         .context("the answer names no snapshot")?;
     ui.result(&view, || format!("Deleted \"{}\" of {}.", view.name, view.r#box))
+}
+
+async fn forget(backend: BackendId, yes: bool, ui: &Ui, client: &Client) -> Result<u8> {
+    let snapshots = client.call(&ForgetSnapshots { backend: backend.clone(), check: !yes }).await?;
+    if !yes {
+        let message = format!(
+            "this would forget {} snapshots, which would stay on {backend}",
+            snapshots.len()
+        );
+        return Err(
+            Failure::refused(message, "Give --yes to go ahead, or delete them instead.").into()
+        );
+    }
+    let printed = ui.result(&snapshots, || {
+        format!("Forgot {} snapshots. They are still on {backend}.", snapshots.len())
+    });
+    ui.hint(format!(
+        "The next sweep finds them again, unless you run `bb-box backend remove {backend} --yes`."
+    ));
+    printed
 }

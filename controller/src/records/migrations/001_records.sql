@@ -5,7 +5,7 @@ INSERT INTO controller VALUES (0);
 
 CREATE TABLE boxes (
     id TEXT PRIMARY KEY,
-    -- The thread, or '' for the person's own machines.
+    -- The thread, '' for the person's own machines, or '(spare)'.
     owner TEXT NOT NULL,
     name TEXT NOT NULL,
     released INTEGER NOT NULL,

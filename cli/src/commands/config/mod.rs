@@ -1,0 +1,89 @@
+//! The commands that show and change the configuration. Each change is some options being set.
+
+mod backend;
+mod document;
+mod kind;
+mod option;
+
+use anyhow::Result;
+use bb_box_protocol::api::{ChangeConfig, ConfigEdit, OptionView};
+use serde_json::Value;
+
+pub use self::backend::Backend;
+pub use self::document::Config;
+pub use self::kind::{Kind, list_kinds};
+pub use self::option::Options;
+use crate::client::Client;
+use crate::ui::{self, Ui};
+
+#[derive(clap::Args, Default)]
+pub struct Save {
+    /// Say what would change, and change nothing.
+    #[arg(long, display_order = 850)]
+    check: bool,
+    /// Refuse if the configuration is no longer at this revision.
+    #[arg(long, display_order = 851)]
+    revision: Option<u64>,
+    /// Any text of your choice. The same call with the same text is not applied twice.
+    #[arg(long, visible_alias = "request", value_name = "ID", display_order = 852)]
+    operation: Option<String>,
+}
+
+impl Save {
+    async fn apply(self, edit: ConfigEdit, ui: &Ui, client: &Client) -> Result<u8> {
+        let changed = client
+            .call(&ChangeConfig {
+                edit,
+                check: self.check,
+                revision: self.revision,
+                operation: self.operation,
+            })
+            .await?;
+        let verb = if self.check { "would go" } else { "went" };
+        let lines: Vec<_> = changed
+            .changes
+            .iter()
+            .map(|change| {
+                format!(
+                    "{} {verb} from {} to {}.",
+                    change.key,
+                    typed(&change.from),
+                    typed(&change.to)
+                )
+            })
+            .collect();
+        ui.result(&changed, || {
+            if lines.is_empty() { "Nothing changes.".to_owned() } else { lines.join("\n") }
+        })
+    }
+}
+
+/// A value as it is typed after `key=`.
+fn typed(value: &Value) -> String {
+    match value {
+        Value::Null => "all".to_owned(),
+        Value::String(text) => bb_box_protocol::model::Printable(text).to_string(),
+        Value::Array(items) if items.is_empty() => "none".to_owned(),
+        Value::Array(items) => items.iter().map(typed).collect::<Vec<_>>().join(","),
+        other => other.to_string().trim_end_matches(".0").to_owned(),
+    }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// What `--on` and `--off` ask for.
+fn switch(on: bool, off: bool) -> Option<String> {
+    (on || off).then(|| on.to_string())
+}
+
+fn print_options(ui: &Ui, options: &[OptionView]) -> Result<u8> {
+    let row = |option: &OptionView| {
+        vec![option.key.clone(), typed(&option.value), typed(&option.default), option.range.clone()]
+    };
+    ui.result(&options, || {
+        ui::table(&["OPTION", "VALUE", "DEFAULT", "RANGE"], options.iter().map(row))
+    })
+}

@@ -1,0 +1,261 @@
+//! Every option, with its default and range. A `*` in a key stands for a kind or a backend.
+
+use bb_box_protocol::api::Preset;
+use bb_box_protocol::model::{Failure, Printable};
+use serde_json::{Value, json};
+
+use super::Config;
+
+pub struct Setting {
+    pub(super) key: &'static str,
+    shape: Shape,
+    pub(super) about: &'static str,
+}
+
+/// Each holds its default first, then any range.
+enum Shape {
+    Whole(u32, u32, u32),
+    Decimal(f64, f64, f64),
+    Switch(bool),
+    Label,
+    Preset,
+    Kind(&'static str),
+    /// Null means all of them.
+    Backends,
+}
+
+const fn setting(key: &'static str, shape: Shape, about: &'static str) -> Setting {
+    Setting { key, shape, about }
+}
+
+macro_rules! size_settings {
+    ($key:literal, $cores:literal, $memory:literal, $disk:literal, $what:literal) => {
+        [
+            setting(
+                concat!($key, ".cores"),
+                Shape::Whole($cores, 1, 1024),
+                concat!("Cores of ", $what, "."),
+            ),
+            setting(
+                concat!($key, ".memoryGib"),
+                Shape::Decimal($memory, 0.125, 4096.0),
+                concat!("GiB of memory of ", $what, "."),
+            ),
+            setting(
+                concat!($key, ".diskGib"),
+                Shape::Whole($disk, 1, 256),
+                concat!("GiB of disk of ", $what, "."),
+            ),
+        ]
+    };
+}
+
+pub const BOXES_PER_THREAD: Setting = setting(
+    "general.boxesPerThread",
+    Shape::Whole(0, 0, 1000),
+    "How many boxes a thread may hold. 0 is no limit.",
+);
+pub const DEFAULT_KIND: Setting =
+    setting("general.defaultKind", Shape::Kind("linux"), "The kind of an acquire that names none.");
+pub const IDENTITY_RESET_BACKENDS: Setting = setting(
+    "general.identityResetBackends",
+    Shape::Backends,
+    "Where boxes get an identity marker. Snapshots of a box without one cannot be forked or kept.",
+);
+pub const PER_BOX: Setting = setting(
+    "general.snapshots.perBox",
+    Shape::Whole(5, 1, 50),
+    "How many snapshots a box may hold. Kept ones count; undos do not.",
+);
+pub const KEEP_DAYS: Setting = setting(
+    "general.snapshots.keepDays",
+    Shape::Whole(30, 1, 365),
+    "How many days a keep adds, unless it is told.",
+);
+pub const ROOM_PERCENT: Setting = setting(
+    "general.snapshots.roomPercent",
+    Shape::Whole(85, 50, 90),
+    "New snapshots and boxes are refused on storage fuller than this.",
+);
+pub const CEILING: Setting = setting(
+    "general.snapshots.ceilings.*",
+    Shape::Decimal(5.0, 0.0, 1000.0),
+    "The most that a backend's snapshots may cost a month, in its provider's currency.",
+);
+pub const KIND_ENABLED: Setting =
+    setting("kinds.*.enabled", Shape::Switch(true), "Whether new boxes of the kind are made.");
+pub const DEFAULT_PRESET: Setting =
+    setting("kinds.*.default", Shape::Preset, "The size of an acquire that names none.");
+pub const SPARES: Setting = setting(
+    "kinds.*.spares",
+    Shape::Whole(0, 0, 10),
+    "How many boxes are kept ready for an acquire at the default size.",
+);
+pub const SMALL: [Setting; 3] = size_settings!("kinds.*.presets.small", 2, 4.0, 32, "a small box");
+pub const MEDIUM: [Setting; 3] =
+    size_settings!("kinds.*.presets.medium", 4, 8.0, 32, "a medium box");
+pub const LARGE: [Setting; 3] = size_settings!("kinds.*.presets.large", 8, 16.0, 32, "a large box");
+pub const LARGEST: [Setting; 3] =
+    size_settings!("kinds.*.largest", 16, 32.0, 256, "the largest box that can be asked for");
+pub const BACKEND_ENABLED: Setting = setting(
+    "backends.*.enabled",
+    Shape::Switch(true),
+    "Whether new boxes are made on the backend.",
+);
+pub const BACKEND_LABEL: Setting =
+    setting("backends.*.label", Shape::Label, "Your own name for the backend.");
+pub const BACKEND_BOXES: Setting = setting(
+    "backends.*.fields.boxes",
+    Shape::Whole(0, 0, 1000),
+    "How many boxes it may hold on each host. 0 is no limit.",
+);
+pub const RESERVE_DISK: Setting = setting(
+    "backends.*.fields.reserve-disk-gib",
+    Shape::Whole(0, 0, 100_000),
+    "GiB of its storage that must stay free for a new snapshot or box.",
+);
+
+/// Stored and checked, for parts of the product that do not exist yet.
+const NOT_READ_YET: [Setting; 5] = [
+    setting(
+        "general.enrol",
+        Shape::Switch(true),
+        "Whether boxes join BB as machines. No effect yet.",
+    ),
+    setting(
+        "general.nightlyImages",
+        Shape::Switch(false),
+        "Whether images are refreshed each night. No effect yet.",
+    ),
+    setting(
+        "general.snapshots.agentsRestore",
+        Shape::Switch(true),
+        "Whether agents may restore their own boxes. No effect yet.",
+    ),
+    setting(
+        "general.snapshots.agentsMemory",
+        Shape::Switch(true),
+        "Whether agents may restore snapshots that hold memory. No effect yet.",
+    ),
+    setting(
+        "general.snapshots.pictures",
+        Shape::Switch(true),
+        "Whether a snapshot keeps a picture of the screen. No effect yet.",
+    ),
+];
+
+pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
+    const GROUPS: [&[Setting]; 8] = [
+        &[
+            BOXES_PER_THREAD,
+            DEFAULT_KIND,
+            IDENTITY_RESET_BACKENDS,
+            PER_BOX,
+            KEEP_DAYS,
+            ROOM_PERCENT,
+            CEILING,
+        ],
+        &NOT_READ_YET,
+        &[KIND_ENABLED, DEFAULT_PRESET, SPARES],
+        &SMALL,
+        &MEDIUM,
+        &LARGE,
+        &LARGEST,
+        &[BACKEND_ENABLED, BACKEND_LABEL, BACKEND_BOXES, RESERVE_DISK],
+    ];
+    GROUPS.into_iter().flatten()
+}
+
+impl Config {
+    /// Each option with each kind or backend that it applies to.
+    pub(super) fn settings(&self) -> Vec<(&'static Setting, &str)> {
+        let scopes = |option: &Setting| match option.key {
+            key if key.starts_with("kinds.") => self.kinds().into_iter().collect(),
+            key if key.contains('*') => self.backends().map(|id| id.as_str()).collect(),
+            _ => vec![""],
+        };
+        all()
+            .flat_map(|option| scopes(option).into_iter().map(move |scope| (option, scope)))
+            .collect()
+    }
+}
+
+impl Setting {
+    pub(super) fn key_in(&self, scope: &str) -> String {
+        self.key.replace('*', scope)
+    }
+
+    pub(super) fn default_value(&self) -> Value {
+        match self.shape {
+            Shape::Whole(default, ..) => json!(default),
+            Shape::Decimal(default, ..) => json!(default),
+            Shape::Switch(default) => json!(default),
+            Shape::Label => json!(""),
+            Shape::Preset => json!(Preset::Small),
+            Shape::Kind(default) => json!(default),
+            Shape::Backends => Value::Null,
+        }
+    }
+
+    pub(super) fn range(&self) -> String {
+        match self.shape {
+            Shape::Whole(_, least, most) => format!("a whole number from {least} to {most}"),
+            Shape::Decimal(_, least, most) => format!("a number from {least} to {most}"),
+            Shape::Switch(_) => "true or false".to_owned(),
+            Shape::Label => "text of up to 60 characters".to_owned(),
+            Shape::Preset => "small, medium or large".to_owned(),
+            Shape::Kind(_) => "a kind from `bb-box kinds`".to_owned(),
+            Shape::Backends => {
+                "all, none, or IDs from `bb-box backend list` with commas between".to_owned()
+            }
+        }
+    }
+
+    pub(super) fn parse(&self, scope: &str, text: &str, config: &Config) -> Result<Value, Failure> {
+        let word = text.trim().to_lowercase();
+        let value = match self.shape {
+            Shape::Whole(_, least, most) => word
+                .parse()
+                .ok()
+                .filter(|number: &u32| (least..=most).contains(number))
+                .map(Value::from),
+            Shape::Decimal(_, least, most) => word
+                .parse()
+                .ok()
+                .filter(|number: &f64| (least..=most).contains(number))
+                .map(Value::from),
+            Shape::Switch(_) => match word.as_str() {
+                "true" | "on" | "yes" => Some(json!(true)),
+                "false" | "off" | "no" => Some(json!(false)),
+                _ => None,
+            },
+            Shape::Label => (text.chars().count() <= 60).then(|| json!(text)),
+            Shape::Preset => word.parse::<Preset>().ok().map(|preset| json!(preset)),
+            Shape::Kind(_) => (config.kinds().contains(word.as_str())
+                || json!(word) == self.default_value())
+            .then(|| json!(word)),
+            Shape::Backends if word == "all" => Some(Value::Null),
+            Shape::Backends => {
+                let ids: Vec<_> = word
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|id| !id.is_empty() && word != "none")
+                    .collect();
+                // A slip in a name would quietly turn the reset off.
+                ids.iter()
+                    .all(|id| config.offered.keys().any(|known| known.as_str() == *id))
+                    .then(|| json!(ids))
+            }
+        };
+        value.ok_or_else(|| {
+            let given: String = text.chars().take(80).collect();
+            let message = format!(
+                "{} must be {}, not \"{}\"",
+                self.key_in(scope),
+                self.range(),
+                Printable(&given)
+            );
+            Failure::refused(message, "Give such a value. Nothing was changed.")
+        })
+    }
+}

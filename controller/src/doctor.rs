@@ -1,0 +1,283 @@
+//! Looks for what needs the person, and says how to fix each finding. It changes nothing.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::Result;
+use bb_box_protocol::api::{BoxState, CheckStatus, Examine, Finding, LOCAL_HOST, SnapshotState};
+use bb_box_protocol::host::database;
+use bb_box_protocol::model::{Bytes, Failure, HostName};
+
+use crate::Controller;
+use crate::records::{BoxRecord, SnapshotRecord};
+use crate::rules::{self, Offer};
+use crate::sagas::Saga;
+
+/// A keep that ends within this many days is pointed out.
+const KEEP_NOTICE_DAYS: u32 = 7;
+
+/// A check's ID and name.
+#[derive(Clone, Copy)]
+struct Check(&'static str, &'static str);
+
+impl Check {
+    fn says(self, status: CheckStatus, detail: impl Into<String>, fix: Option<String>) -> Finding {
+        Finding {
+            id: self.0.to_owned(),
+            name: self.1.to_owned(),
+            status,
+            detail: detail.into(),
+            fix,
+            host: None,
+        }
+    }
+
+    /// One finding for each problem, given with its fix, or else one that says all is well.
+    fn lists(
+        self,
+        status: CheckStatus,
+        problems: impl IntoIterator<Item = (String, String)>,
+        otherwise: impl Into<String>,
+    ) -> Vec<Finding> {
+        let findings: Vec<_> = problems
+            .into_iter()
+            .map(|(detail, fix)| self.says(status, detail, Some(fix)))
+            .collect();
+        if findings.is_empty() {
+            vec![self.says(CheckStatus::Ok, otherwise, None)]
+        } else {
+            findings
+        }
+    }
+}
+
+fn problem_of(failure: Failure) -> (String, String) {
+    (failure.message, failure.next)
+}
+
+impl Controller {
+    pub async fn examine(&self, _: Examine) -> Result<Vec<Finding>> {
+        let (boxes, snapshots, operations) = self.database.read(|records| {
+            let boxes = records.all_boxes()?;
+            let snapshots = boxes
+                .iter()
+                .map(|record| records.snapshots_of(record.id()))
+                .collect::<Result<Vec<_>>>()?;
+            Ok((boxes, snapshots, records.unfinished_operations()?))
+        })?;
+        let live = || boxes.iter().filter(|record| record.state != BoxState::Released);
+        let mut findings = self.examine_home()?;
+
+        let known = live()
+            .map(|record| record.host.clone())
+            .chain(self.hosts.all().into_iter().map(|host| host.name.clone()));
+        let hosts: BTreeSet<HostName> = known.chain([LOCAL_HOST.parse()?]).collect();
+        findings.extend(
+            futures_util::future::join_all(hosts.iter().map(|name| self.examine_host(name)))
+                .await
+                .concat(),
+        );
+
+        let unfinished = operations.iter().filter_map(|operation| {
+            let name =
+                &boxes.iter().find(|record| record.id() == operation.saga.subject())?.label.name;
+            let waits = || {
+                format!(
+                    "{name} waits for the host {}, at: {}",
+                    operation.host, operation.pending.progress
+                )
+            };
+            match &operation.pending.stuck {
+                Some(failure) => Some((
+                    format!("{name} is held: {failure}"),
+                    "Mend the cause, then run `bb-box sweep`.".to_owned(),
+                )),
+                None => self
+                    .hosts
+                    .if_online(&operation.host)
+                    .is_none()
+                    .then(|| (waits(), "Run `bb-box up`.".to_owned())),
+            }
+        });
+        findings.extend(Check("unfinished-work", "Unfinished work").lists(
+            CheckStatus::Fail,
+            unfinished,
+            "Nothing is held up.",
+        ));
+        findings.extend(Check("boxes", "Boxes").lists(
+            CheckStatus::Warn,
+            live().filter_map(box_problem),
+            format!("{} in all, none failed.", live().count()),
+        ));
+
+        let soon = rules::days_after(rules::utc_day(self.now().timestamp()), KEEP_NOTICE_DAYS);
+        let of_boxes = boxes
+            .iter()
+            .zip(&snapshots)
+            .flat_map(|(source, own)| own.iter().map(move |snapshot| (source, snapshot)));
+        let problems =
+            of_boxes.filter_map(|(source, snapshot)| snapshot_problem(source, snapshot, soon));
+        findings.extend(Check("snapshot-records", "Snapshot records").lists(
+            CheckStatus::Warn,
+            problems,
+            "No snapshot needs you.",
+        ));
+
+        let resets = live().filter_map(|record| {
+            let detail = format!("{} took itself for a copy on {}, and has a new identity.", record.label.name, rules::in_words(record.reset_at?, &self.now()));
+            Some((detail, format!("Read why with `bb-box run {} 'cat /var/lib/bb-box/identity-resets'`, and update its SSH host key where you saved it.", record.argument())))
+        });
+        findings.extend(Check("identity-resets", "Identity resets").lists(
+            CheckStatus::Warn,
+            resets,
+            "No box of your own has reset.",
+        ));
+        Ok(findings)
+    }
+
+    fn examine_home(&self) -> Result<Vec<Finding>> {
+        let path = self.home.database();
+        let deleted = (!path.exists()).then(|| {
+            (
+                format!("{} was deleted while in use.", path.display()),
+                "Run `bb-box down`, then `bb-box up`, which rebuilds it.".to_owned(),
+            )
+        });
+        let set_aside = database::damaged_files(&path)?.into_iter().min().map(|file| {
+            let detail = format!("A damaged database was set aside as {}. Its boxes and snapshots were rebuilt; its logs were not.", file.display());
+            (detail, format!("Check the disk, then delete {}.damaged-*.", path.display()))
+        });
+        let secrets =
+            std::fs::read_dir(self.home.controller())?.flatten().map(|entry| entry.path());
+        let exposed = secrets.filter(|file| {
+            file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
+        });
+        let exposed = exposed.map(|file| {
+            (
+                format!("{} is open to other users.", file.display()),
+                "Give it mode 0600 with chmod.".to_owned(),
+            )
+        });
+        Ok([
+            Check("records", "Records").lists(
+                CheckStatus::Warn,
+                deleted.into_iter().chain(set_aside),
+                "The database is in order.",
+            ),
+            Check("credentials", "Credentials").lists(
+                CheckStatus::Fail,
+                exposed,
+                "Only you can read the keys.",
+            ),
+        ]
+        .concat())
+    }
+
+    async fn examine_host(&self, name: &HostName) -> Vec<Finding> {
+        const AGENT: Check = Check("agent", "Agent");
+        const SNAPSHOTS: Check = Check("snapshots", "Snapshots");
+        let offers = async {
+            let host = self.hosts.reach(name).await?;
+            futures_util::future::try_join_all(
+                host.hello.backends.iter().map(|(backend, _)| Offer::of(&host, backend)),
+            )
+            .await
+        };
+        let mut findings = match offers.await {
+            Ok(offers) => {
+                let config = self.config.current();
+                let mut findings = vec![AGENT.says(CheckStatus::Ok, "It answers.", None)];
+                for offer in offers.iter().filter(|offer| config.has_backend(&offer.backend)) {
+                    let (backend, room) = (&offer.backend, offer.room);
+                    let no_room =
+                        rules::require_room(offer, &config, Bytes(0)).err().map(problem_of);
+                    findings.extend(SNAPSHOTS.lists(
+                        CheckStatus::Fail,
+                        no_room,
+                        format!("{backend} uses {} of {}.", room.used, room.capacity),
+                    ));
+                    let limits = backend_limits(offer, &config);
+                    findings.extend(Check("backend", "Backend").lists(
+                        CheckStatus::Warn,
+                        limits,
+                        format!("{backend} restores, forks and limits disks."),
+                    ));
+                }
+                findings
+            }
+            Err(failure) => vec![
+                AGENT.says(CheckStatus::Fail, failure.message, Some(failure.next)),
+                SNAPSHOTS.says(CheckStatus::Skipped, "Its agent does not answer.", None),
+            ],
+        };
+        findings.iter_mut().for_each(|finding| finding.host = Some(name.clone()));
+        findings
+    }
+}
+
+fn backend_limits(offer: &Offer, config: &crate::config::Config) -> Vec<(String, String)> {
+    let (backend, abilities) = (&offer.backend, &offer.abilities);
+    let problems = [
+        abilities.restore.as_ref().err().map(|why| {
+            (format!("{backend} cannot restore: {why}."), "Fork snapshots instead.".to_owned())
+        }),
+        abilities.disk_limit.as_ref().err().map(|why| {
+            (
+                format!("{backend} does not limit disks: {why}."),
+                "Turn quotas on there, then run `bb-box down` and `bb-box up`.".to_owned(),
+            )
+        }),
+        (!config.resets_identity_on(backend)).then(|| {
+            (
+                format!("New boxes on {backend} get no identity marker, so they cannot be forked."),
+                "Run `bb-box option unset general.identityResetBackends`.".to_owned(),
+            )
+        }),
+        rules::past_ceiling(offer, config, 0).map(|rate| {
+            (
+                format!("Snapshots on {backend} cost {rate}."),
+                format!("Delete some, or raise general.snapshots.ceilings.{backend}."),
+            )
+        }),
+    ];
+    problems.into_iter().flatten().collect()
+}
+
+fn box_problem(record: &BoxRecord) -> Option<(String, String)> {
+    let (name, argument) = (&record.label.name, record.argument());
+    match record.state {
+        BoxState::Failed => Some((
+            format!("{name} has failed: {}.", record.problem.as_deref().unwrap_or_default()),
+            format!("Run `bb-box start {argument}`, or restore a snapshot of it."),
+        )),
+        BoxState::Gone => Some((
+            format!("{name} was deleted from outside BB Box."),
+            format!("Fork a snapshot of it if you need one, then run `bb-box release {argument}`."),
+        )),
+        _ => None,
+    }
+}
+
+fn snapshot_problem(
+    source: &BoxRecord,
+    snapshot: &SnapshotRecord,
+    soon: jiff::civil::Date,
+) -> Option<(String, String)> {
+    let (what, command) = match (snapshot.state, snapshot.label.kept_until) {
+        (SnapshotState::Failed, _) => ("was never taken".to_owned(), "delete"),
+        (SnapshotState::Incomplete, _) => ("is incomplete".to_owned(), "delete"),
+        (SnapshotState::Lost, _) => ("is no longer on its host".to_owned(), "delete"),
+        (SnapshotState::Ready, None) if source.state == BoxState::Released => {
+            ("was found on its host after its box had gone".to_owned(), "delete")
+        }
+        (SnapshotState::Ready, Some(last)) if last <= soon => {
+            (format!("is deleted after {last}"), "keep")
+        }
+        _ => return None,
+    };
+    let purpose = if command == "keep" { "To keep it longer" } else { "To clear it away" };
+    Some((
+        format!("\"{}\" of {} {what}.", snapshot.label.name, source.label.name),
+        format!("{purpose}, run `bb-box snapshot {command} {} {}`.", source.id(), snapshot.id()),
+    ))
+}

@@ -1,0 +1,112 @@
+use std::fs;
+use std::process::Command;
+
+use bb_box_tests::Rig;
+use serde_json::{Value, json};
+
+use crate::{edit_label, findings, snapshot_names};
+
+/// All that the records say of boxes and snapshots, in an order that does not depend on theirs.
+fn everything(rig: &Rig) -> Vec<Value> {
+    let listed = [rig.json(&["list", "--all"]), rig.json(&["snapshot", "list", "--all"])];
+    let mut rows: Vec<_> =
+        listed.iter().flat_map(|rows| rows.as_array().unwrap().clone()).collect();
+    rows.sort_by_key(|row| row["id"].to_string());
+    rows
+}
+
+#[test]
+fn the_records_are_rebuilt_from_labels_when_deleted_or_damaged() {
+    let rig = Rig::up();
+    rig.json(&["acquire", "--name", "fox", "--cores", "1"]);
+    rig.run("fox", "echo precious > file");
+    let by_agent = rig.json(&["snapshot", "take", "fox", "--name", "good", "--note", "a note"]);
+    edit_label(&rig, &by_agent, |label| label["taker"] = json!({ "agent": "work" }));
+    rig.restore("fox", "good");
+    rig.json(&["snapshot", "fork", "fox", "good", "--name", "idle"]);
+    rig.ok(&["stop", "idle"]);
+    rig.json(&["snapshot", "fork", "fox", "good", "--name", "gone"]);
+    rig.take("gone", "kept");
+    rig.ok(&["snapshot", "keep", "gone", "kept"]);
+    rig.ok(&["release", "gone"]);
+    rig.ok(&["sweep"]);
+    let before = everything(&rig);
+    assert_eq!(before.len(), 5);
+
+    let database = rig.home().join("snapshots.db");
+    rig.kill("controller");
+    fs::remove_file(&database).unwrap();
+    rig.ok(&["up"]);
+    assert_eq!(everything(&rig), before);
+    assert_eq!(findings(&rig, "records"), [""; 0]);
+
+    rig.ok(&["down"]);
+    let mut damaged = fs::read(&database).unwrap();
+    damaged[4096..].fill(0x5a);
+    fs::write(&database, &damaged).unwrap();
+    rig.ok(&["up"]);
+    assert_eq!(everything(&rig), before);
+    let in_home = fs::read_dir(rig.home()).unwrap().map(|entry| entry.unwrap().path());
+    assert!(in_home.filter(|path| path.is_file()).any(|path| fs::read(path).unwrap() == damaged));
+    assert!(findings(&rig, "records")[0].contains("set aside"));
+
+    rig.json(&["snapshot", "fork", "gone", "kept", "--name", "heir"]);
+    assert_eq!(rig.run("heir", "cat file"), "precious");
+}
+
+#[test]
+fn a_backup_from_earlier_loses_nothing_that_came_after() {
+    let rig = Rig::up();
+    rig.acquire("fox");
+    rig.take("fox", "old");
+    let backup = rig.scratch("backup.tar");
+    rig.ok(&["backup", backup.to_str().unwrap()]);
+    rig.refused(&["backup", backup.to_str().unwrap()], 1, "exists");
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&backup.metadata().unwrap()) & 0o777, 0o600);
+    rig.take("fox", "new");
+    rig.acquire("owl");
+
+    rig.ok(&["down"]);
+    fs::remove_dir_all(rig.home().join("controller")).unwrap();
+    assert!(
+        Command::new("tar")
+            .arg("-xf")
+            .arg(&backup)
+            .arg("-C")
+            .arg(rig.home())
+            .status()
+            .unwrap()
+            .success()
+    );
+    rig.ok(&["up"]);
+
+    assert_eq!(rig.column(&["list"], "name"), ["fox", "owl"]);
+    assert_eq!(snapshot_names(&rig), ["old", "new"]);
+    let events = rig.column(&["log", "fox"], "event");
+    assert_eq!(events[..3], ["acquired", "snapshot-taken", "snapshot-found"]);
+}
+
+#[test]
+fn the_doctor_names_a_silent_agent_and_a_box_that_reset() {
+    let rig = Rig::up();
+    rig.acquire("fox");
+    rig.take("fox", "good");
+    rig.ok(&["doctor"]);
+
+    rig.run("fox", "sudo rm /etc/bb-box/identity; echo precious > file");
+    rig.ok(&["stop", "fox"]);
+    assert!(rig.call(&["start", "fox"]).stderr.contains("took itself for a copy"));
+    assert_eq!(rig.run("fox", "cat file"), "precious");
+    assert!(findings(&rig, "identity-resets")[0].starts_with("warn: fox took itself"));
+    assert_eq!(rig.take("fox", "after")["notForkSafe"], json!(null));
+
+    rustix::process::kill_process(rig.pid_of("agent").unwrap(), rustix::process::Signal::TERM)
+        .unwrap();
+    bb_box_tests::wait_until("the host is away", || {
+        rig.column(&["snapshot", "list"], "state") == ["unavailable"; 2]
+    });
+    assert!(findings(&rig, "agent")[0].starts_with("fail"));
+    assert_eq!(rig.call(&["doctor"]).status, 1);
+    rig.ok(&["up"]);
+    assert_eq!(rig.column(&["snapshot", "list"], "state"), ["ready"; 2]);
+}
