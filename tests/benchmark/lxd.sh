@@ -1,0 +1,38 @@
+#!/bin/bash
+# Runs an LXD of its own until stdin closes. Its processes, mounts, links and firewall rules are in
+# namespaces that end with it.
+# Usage: LXD_DIR=<empty folder> lxd.sh <unpacked packages> <prefix of its containers' names>
+set -euo pipefail
+
+unpacked=$1
+prefix=$2
+
+remove_cgroups() {
+    find /sys/fs/cgroup -depth -type d -path "*/lxc.*.$prefix*" -delete
+    # All of LXC shares this one, and makes it again when it needs it.
+    find /sys/fs/cgroup -maxdepth 2 -type d -name lxc.pivot -delete 2>/dev/null || true
+}
+
+if (($$ != 1)); then
+    trap remove_cgroups EXIT
+    unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
+    exit
+fi
+
+mount -t overlay overlay -o "ro,lowerdir=$unpacked/usr:/usr" /usr
+mount -t tmpfs tmpfs /run
+
+# Only a sysfs that is mounted in a network namespace shows that namespace's links.
+mkdir /run/cgroup
+mount --rbind /sys/fs/cgroup /run/cgroup
+mount -t sysfs sysfs /sys
+mount --move /run/cgroup /sys/fs/cgroup
+
+echo root:1000000:1000000000 >/run/ids
+for file in /etc/subuid /etc/subgid; do
+    [[ ! -f $file ]] || mount --bind /run/ids "$file"
+done
+
+ip link set lo up
+lxd &
+cat >/dev/null
