@@ -13,4 +13,4 @@ pub use agent::Agent;
 pub use journal::Journal;
 
 /// The static program that runs inside every box.
-pub const GUEST_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bb-box-guest"));
+pub static GUEST_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bb-box-guest"));

@@ -1,9 +1,11 @@
-//! Keeps, the sweep and the configuration, on real boxes through the CLI.
+//! Keeps, the sweep, the configuration and stored formats, on real boxes through the CLI.
 
 mod configuration;
+mod formats;
 mod keeps;
 mod recovery;
 
+use std::path::Path;
 use std::process::Command;
 
 use bb_box_tests::Rig;
@@ -39,19 +41,24 @@ fn findings(rig: &Rig, id: &str) -> Vec<String> {
         .collect()
 }
 
-/// Edits a snapshot's label in the pool, as time passing or another release would have left it.
-fn edit_label(rig: &Rig, snapshot: &serde_json::Value, edit: impl FnOnce(&mut serde_json::Value)) {
-    const ATTRIBUTE: &str = "user.bb-box.label";
-    let folder = rig.pool().join("snapshots").join(snapshot["id"].as_str().unwrap());
+const LABEL_ATTRIBUTE: &str = "user.bb-box.label";
+
+fn read_label(folder: &Path) -> String {
     let mut bytes = Vec::with_capacity(16 << 10);
-    rustix::fs::getxattr(&folder, ATTRIBUTE, rustix::buffer::spare_capacity(&mut bytes)).unwrap();
-    let mut stored: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+    rustix::fs::getxattr(folder, LABEL_ATTRIBUTE, rustix::buffer::spare_capacity(&mut bytes))
+        .unwrap();
+    String::from_utf8(bytes).unwrap()
+}
+
+fn write_label(folder: &Path, text: &str) {
+    rustix::fs::setxattr(folder, LABEL_ATTRIBUTE, text.as_bytes(), rustix::fs::XattrFlags::empty())
+        .unwrap();
+}
+
+/// Edits a snapshot's label in the pool, for what only time or an agent's tool would put there.
+fn edit_label(rig: &Rig, snapshot: &serde_json::Value, edit: impl FnOnce(&mut serde_json::Value)) {
+    let folder = rig.pool().join("snapshots").join(snapshot["id"].as_str().unwrap());
+    let mut stored: serde_json::Value = serde_json::from_str(&read_label(&folder)).unwrap();
     edit(&mut stored["value"]["label"]);
-    rustix::fs::setxattr(
-        &folder,
-        ATTRIBUTE,
-        stored.to_string().as_bytes(),
-        rustix::fs::XattrFlags::empty(),
-    )
-    .unwrap();
+    write_label(&folder, &stored.to_string());
 }

@@ -53,6 +53,10 @@ impl Host {
         self.link.close();
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
     pub async fn closed(&self) {
         self.closed.cancelled().await;
     }

@@ -65,6 +65,19 @@ impl Hosts {
         self.online.subscribe().wait_for(|hosts| !is_current(hosts)).await.ok();
     }
 
+    /// Runs reads of the hosts, and again whenever an agent restarts under them.
+    pub async fn across_restarts<T, F: Future<Output = T>>(&self, read: impl Fn() -> F) -> T {
+        loop {
+            let linked = self.all();
+            let answer = read().await;
+            let Some(lost) = linked.iter().find(|host| host.is_closed()) else { return answer };
+            let back = self.when_one_is(|host| host.name == lost.name && !host.is_closed());
+            if tokio::time::timeout(RECONNECT_GRACE, back).await.is_err() {
+                return answer;
+            }
+        }
+    }
+
     /// Refuses at once if the host is away, except just after a restart.
     pub async fn reach(&self, name: &HostName) -> Result<Arc<Host>, Failure> {
         tokio::time::timeout_at(self.started + RECONNECT_GRACE, self.when_online(name))

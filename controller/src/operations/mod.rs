@@ -41,7 +41,7 @@ impl Controller {
     pub async fn check(&self, call: Check) -> Result<CheckedPlan> {
         loop {
             let changed = self.underway.next_change();
-            let from_hosts = self.ask_hosts(&call.request).await?;
+            let from_hosts = self.hosts.across_restarts(|| self.ask_hosts(&call.request)).await?;
             if let Some(Planned { plan, .. }) =
                 self.database.read(|records| self.plan(&call.request, &from_hosts, records))?
             {
@@ -67,7 +67,7 @@ impl Controller {
     async fn launch(self: &Arc<Self>, call: Begin) -> Result<()> {
         while !self.database.read(|records| is_known(&call, records))? {
             let changed = self.underway.next_change();
-            let from_hosts = self.ask_hosts(&call.request).await?;
+            let from_hosts = self.hosts.across_restarts(|| self.ask_hosts(&call.request)).await?;
             if self.try_launch(&call, &from_hosts)? {
                 break;
             }

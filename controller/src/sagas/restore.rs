@@ -14,7 +14,9 @@
 
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{BoxState, Report, RestorePlan, SnapshotState};
-use bb_box_protocol::model::{BoxId, BoxLabel, Failure, RestoreMethod, SnapshotId, SnapshotLabel};
+use bb_box_protocol::model::{
+    BoxId, BoxLabel, Failure, FailureKind, RestoreMethod, SnapshotId, SnapshotLabel,
+};
 use bb_box_protocol::wire::command::{Command, Flush, Outcome, StopManner, Survivor};
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +101,7 @@ impl Restore {
 
     fn after_flush(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {
         match outcome {
+            Err(failure) if failure.kind == FailureKind::Later => return self.fail(failure, cx),
             Err(failure) if !self.accepts_unflushed => {
                 let next = "Try again, or give --unflushed to accept an undo that may miss the last seconds' writes.".to_owned();
                 return self.fail(

@@ -8,6 +8,8 @@ use rusqlite::{Connection, OpenFlags};
 
 /// How long a call waits for a daemon that has gone.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long it waits for the agent before its operation has begun.
+const READ_PATIENCE: Duration = Duration::from_secs(4);
 const CALL_DEADLINE: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +73,8 @@ pub fn attempt(rig: &Rig, arguments: &[&str], kill: Option<Kill>) -> Attempt {
     if answer.status != 0 {
         let is_clear = matches!(answer.status, 1 | 75) && answer.stderr.contains("\nNext: ");
         assert!(is_clear, "{answer:#?}");
+        let gave_up = answer.stderr.contains("does not answer") && away < READ_PATIENCE;
+        assert!(!gave_up, "the call did not wait out a restart of {away:?}: {answer:#?}");
     }
     Attempt { answer, course: Course::Killed { mid_operation, was_unknown } }
 }
