@@ -45,7 +45,7 @@ impl Target {
 pub struct Repeatable {
     /// Any text of your choice. The same call with the same text gives the first one's answer, and is
     /// not done twice.
-    #[arg(long, value_name = "ID", display_order = 850)]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new(), display_order = 850)]
     pub request: Option<String>,
 }
 

@@ -11,7 +11,7 @@ impl Controller {
     pub fn backup(&self) -> Result<Vec<u8>> {
         let scratch = tempfile::tempdir_in(self.home.path())?;
         let copy = scratch.path().join("copy.db");
-        self.database.copy_without_operations(&copy)?;
+        self.database.copy_without_unfinished_work(&copy)?;
 
         let mut files = vec![(self.home.database(), fs::read(copy)?)];
         // Empty, to replace side files that belong to the database which this one replaces.

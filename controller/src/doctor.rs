@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use bb_box_protocol::api::{BoxState, CheckStatus, Examine, Finding, LOCAL_HOST, SnapshotState};
+use bb_box_protocol::api::{
+    BoxState, CheckStatus, Examine, Finding, LOCAL_HOST, ShowConfig, SnapshotState,
+};
 use bb_box_protocol::host::database;
 use bb_box_protocol::model::{Bytes, Failure, HostName};
 
@@ -15,6 +17,8 @@ use crate::sagas::Saga;
 
 /// A keep that ends within this many days is pointed out.
 const KEEP_NOTICE_DAYS: u32 = 7;
+
+const RESET_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
 
 /// A check's ID and name.
 #[derive(Clone, Copy)]
@@ -110,6 +114,28 @@ impl Controller {
             format!("{} in all, none failed.", live().count()),
         ));
 
+        let short = self
+            .show_config(ShowConfig {})
+            .await?
+            .kinds
+            .into_iter()
+            .filter(|kind| kind.spares_ready < kind.spares)
+            .map(|kind| {
+                let detail = format!(
+                    "{} has {} of its {} spares ready.",
+                    kind.id, kind.spares_ready, kind.spares
+                );
+                (
+                    detail,
+                    "Run `bb-box sweep`. If that makes none, `bb-box acquire` says why.".to_owned(),
+                )
+            });
+        findings.extend(Check("spares", "Spares").lists(
+            CheckStatus::Warn,
+            short,
+            "No spare is missing.",
+        ));
+
         let soon = rules::days_after(rules::utc_day(self.now().timestamp()), KEEP_NOTICE_DAYS);
         let of_boxes = boxes
             .iter()
@@ -123,14 +149,16 @@ impl Controller {
             "No snapshot needs you.",
         ));
 
+        let is_recent =
+            |time: &jiff::Timestamp| self.now().timestamp().duration_since(*time) < RESET_NOTICE;
         let resets = live().filter_map(|record| {
-            let detail = format!("{} took itself for a copy on {}, and has a new identity.", record.label.name, rules::in_words(record.reset_at?, &self.now()));
+            let detail = format!("{} took itself for a copy on {}, and has a new identity.", record.label.name, rules::in_words(record.reset_at.filter(is_recent)?, &self.now()));
             Some((detail, format!("Read why with `bb-box run {} 'cat /var/lib/bb-box/identity-resets'`, and update its SSH host key where you saved it.", record.argument())))
         });
         findings.extend(Check("identity-resets", "Identity resets").lists(
             CheckStatus::Warn,
             resets,
-            "No box of your own has reset.",
+            "No box of your own has reset this week.",
         ));
         Ok(findings)
     }
@@ -187,6 +215,13 @@ impl Controller {
             Ok(offers) => {
                 let config = self.config.current();
                 let mut findings = vec![AGENT.says(CheckStatus::Ok, "It answers.", None)];
+                let problems =
+                    self.hosts.if_online(name).map(|host| host.last_sweep.lock().problems.clone());
+                findings.extend(Check("sweep", "Sweep").lists(
+                    CheckStatus::Fail,
+                    problems.into_iter().flatten().map(problem_of),
+                    "The last one read every label.",
+                ));
                 for offer in offers.iter().filter(|offer| config.has_backend(&offer.backend)) {
                     let (backend, room) = (&offer.backend, offer.room);
                     let no_room =

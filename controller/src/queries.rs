@@ -90,11 +90,11 @@ impl Controller {
             host.swept().await;
             self.underway.until_quiet(REVIVAL_DEADLINE).await;
         }
-        let hosts = self
-            .hosts
-            .all()
-            .into_iter()
-            .map(|host| HostView { name: host.name.clone(), agent_pid: host.hello.pid });
+        let hosts = self.hosts.all().into_iter().map(|host| HostView {
+            name: host.name.clone(),
+            agent_pid: host.hello.pid,
+            problems: host.last_sweep.lock().problems.clone(),
+        });
         Ok(Status {
             install: self.install.clone(),
             controller_pid: std::process::id(),

@@ -12,6 +12,7 @@ use bb_box_protocol::host::daemon::{self, Daemon};
 use bb_box_protocol::host::home::{Home, if_present};
 use bb_box_protocol::host::tls::Enrolment;
 use bb_box_protocol::model::Failure;
+use bb_box_protocol::wire::link::Inventory;
 use clap::{Parser, Subcommand};
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,10 @@ enum Action {
     Stop,
     /// Remove every box, snapshot and file of the agent.
     #[command(hide = true)]
-    Purge,
+    Purge {
+        #[arg(long)]
+        delete_kept: bool,
+    },
 }
 
 /// What `bb-box up` gives `bb-box-agent start`, on stdin as it holds a key.
@@ -68,7 +72,7 @@ pub fn main() -> ExitCode {
                 serde_json::from_reader(std::io::stdin()).context("cannot read the set-up")?,
             ),
             Action::Stop => Daemon::Agent.stop(&home),
-            Action::Purge => daemon::block_on(1, purge(&home)),
+            Action::Purge { delete_kept } => daemon::block_on(1, purge(&home, delete_kept)),
         }
     };
     daemon::exit_with(act())
@@ -127,13 +131,43 @@ fn start(home: &Home, order: StartOrder) -> Result<()> {
     Ok(())
 }
 
-async fn purge(home: &Home) -> Result<()> {
+async fn purge(home: &Home, delete_kept: bool) -> Result<()> {
     Daemon::Agent.stop(home)?;
     let state = State::of(home);
     // Without a set-up, the folder is not known to be ours, and nothing was made on the host.
     let Some(Setup { enrolment, local }) = state.load_setup()? else { return Ok(()) };
     let _claim = Daemon::Agent.claim(home)?;
+    // The records may be lost or out of date. The labels know what is kept.
+    if !delete_kept {
+        let inventory = async {
+            Local::open(&enrolment.install, &state.0, &local, GUEST_PROGRAM)
+                .await?
+                .inventory()
+                .await
+        };
+        require_no_keeps(inventory.await)?;
+    }
     Local::purge(&enrolment.install, &state.0, &local).await?;
     if_present(std::fs::remove_dir_all(&state.0))?;
     Ok(())
+}
+
+fn require_no_keeps(inventory: Result<Inventory>) -> Result<(), Failure> {
+    let why = match inventory {
+        Err(error) => format!("the pool cannot be searched for kept snapshots: {error:#}"),
+        Ok(Inventory { snapshots, unreadable, .. }) => {
+            match snapshots.iter().find(|held| held.label.kept_until.is_some()) {
+                Some(kept) => format!(
+                    "the snapshot \"{}\" of {} is kept",
+                    kept.label.name, kept.label.source.name
+                ),
+                None if unreadable.is_empty() => return Ok(()),
+                None => "a label cannot be read, and may be a kept snapshot's".to_owned(),
+            }
+        }
+    };
+    Err(Failure::refused(
+        format!("nothing was removed: {why}"),
+        "Give --delete-kept to purge all the same, or go on with `bb-box up`.",
+    ))
 }

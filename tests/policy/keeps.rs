@@ -55,11 +55,24 @@ fn a_kept_snapshot_outlives_its_box_and_forks() {
     );
     rig.refused(&["down", "--purge", "--yes"], 1, "--delete-kept");
 
-    // A new box of the same name does not stand in the way.
+    // Once a new box has the name, only the snapshot's ID reaches the old one's.
     of_thread(&["acquire", "--name", "fox"]);
-    let fork = &of_thread(&["snapshot", "fork", "fox", "good; $(rm)", "--name", "heir"])[0];
+    rig.refused(
+        &["snapshot", "delete", "fox", "good; $(rm)", "--thread", "work"],
+        1,
+        "has no snapshot",
+    );
+    let id = rig.column(&["snapshot", "list", "--all"], "id").remove(0);
+    let fork = &of_thread(&["snapshot", "fork", "fox", &id, "--name", "heir"])[0];
     assert_eq!(fork["thread"], json!(null));
     assert_eq!(rig.run("heir", "cat file"), "precious");
+
+    // A purge goes by the labels when the records know nothing.
+    rig.ok(&["down"]);
+    std::fs::remove_file(rig.home().join("snapshots.db")).unwrap();
+    rig.refused(&["down", "--purge", "--yes"], 1, "of fox is kept");
+    rig.ok(&["up"]);
+    assert_eq!(snapshot_names(&rig), ["good; $(rm)"]);
 }
 
 #[test]

@@ -59,11 +59,13 @@ fn a_backup_from_earlier_loses_nothing_that_came_after() {
     let rig = Rig::up();
     rig.acquire("fox");
     rig.take("fox", "old");
+    rig.acquire("owl");
     let backup = rig.scratch("backup.tar");
     rig.ok(&["backup", backup.to_str().unwrap()]);
     rig.refused(&["backup", backup.to_str().unwrap()], 1, "exists");
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&backup.metadata().unwrap()) & 0o777, 0o600);
     rig.take("fox", "new");
+    rig.ok(&["release", "owl"]);
     rig.acquire("owl");
 
     rig.ok(&["down"]);
@@ -81,6 +83,7 @@ fn a_backup_from_earlier_loses_nothing_that_came_after() {
     rig.ok(&["up"]);
 
     assert_eq!(rig.column(&["list"], "name"), ["fox", "owl"]);
+    assert_eq!(rig.state_of("owl"), "ready");
     assert_eq!(snapshot_names(&rig), ["old", "new"]);
     let events = rig.column(&["log", "fox"], "event");
     assert_eq!(events[..3], ["acquired", "snapshot-taken", "snapshot-found"]);
@@ -109,4 +112,21 @@ fn the_doctor_names_a_silent_agent_and_a_box_that_reset() {
     assert_eq!(rig.call(&["doctor"]).status, 1);
     rig.ok(&["up"]);
     assert_eq!(rig.column(&["snapshot", "list"], "state"), ["ready"; 2]);
+}
+
+#[test]
+fn one_unreadable_label_is_reported_and_stops_only_its_own_boxs_release() {
+    let rig = Rig::up();
+    rig.acquire("fox");
+    rig.acquire("owl");
+    edit_label(&rig, &rig.take("fox", "spoilt"), |label| label["takenAt"] = "never".into());
+
+    rig.refused(&["sweep"], 1, "cannot be read");
+    assert!(findings(&rig, "sweep")[0].starts_with("fail"));
+    rig.refused(&["release", "fox"], 1, "nothing was deleted");
+    rig.ok(&["release", "owl"]);
+
+    rig.ok(&["snapshot", "delete", "fox", "spoilt"]);
+    rig.ok(&["sweep"]);
+    assert_eq!(findings(&rig, "sweep"), [""; 0]);
 }

@@ -25,7 +25,7 @@ use bb_box_protocol::wire::link::{HeldGuest, Inventory, Power};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use self::container::Containers;
+use self::container::{Containers, Stage};
 use self::network::Network;
 pub use self::requirements::check;
 pub use self::settings::{Settings, SettingsChange};
@@ -136,12 +136,18 @@ impl Backend for Local {
                     None if disk.was_powered_off() => Power::Off,
                     None => Power::Halted,
                 },
+                admitted: containers
+                    .running(&disk.facts.label.id)
+                    .is_some_and(|container| container.has_reached(Stage::Admitted)),
                 address: Some(network.address(disk.facts.seat).into()),
                 label: disk.facts.label,
             };
+            let ((disks, of_disks), (snapshots, of_snapshots)) =
+                (storage.disks()?, storage.snapshots()?);
             Ok(Inventory {
-                guests: storage.disks()?.into_iter().map(describe).collect(),
-                snapshots: storage.snapshots()?,
+                guests: disks.into_iter().map(describe).collect(),
+                snapshots,
+                unreadable: [of_disks, of_snapshots].concat(),
             })
         })
         .await

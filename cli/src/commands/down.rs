@@ -52,11 +52,14 @@ impl Down {
         if self.purge && !(self.yes && self.delete_kept) {
             self.confirm(ui, &home, contents(client, &home).await?)?;
         }
+        let action: &[&str] = match (self.purge, self.delete_kept) {
+            (false, _) => &["stop"],
+            (true, false) => &["purge"],
+            (true, true) => &["purge", "--delete-kept"],
+        };
         let needs_root =
             if self.purge { home.agent().exists() } else { Daemon::Agent.pid(&home)?.is_some() };
-        if needs_root
-            && let status @ 1.. = as_root(&home, if self.purge { "purge" } else { "stop" }, &[])?
-        {
+        if needs_root && let status @ 1.. = as_root(&home, action, &[])? {
             return Ok(status);
         }
         Daemon::Controller.stop(&home)?;
@@ -84,7 +87,7 @@ impl Down {
                 format!("\n  the snapshot \"{}\" of {}{keep}", view.name, view.r#box)
             });
             format!(
-                "A purge removes the pool, network and records of {}{}",
+                "A purge removes the network, the records and the pool of {}, with every box and snapshot in it.{}",
                 home.path().display(),
                 boxes.chain(snapshots).collect::<String>()
             )

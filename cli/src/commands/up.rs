@@ -42,7 +42,8 @@ impl Up {
         let is_current = order.change.is_empty()
             && before.as_ref() == Some(&order.enrolment)
             && Daemon::Agent.pid(&home)?.is_some();
-        if !is_current && let status @ 1.. = as_root(&home, "start", &serde_json::to_vec(&order)?)?
+        if !is_current
+            && let status @ 1.. = as_root(&home, &["start"], &serde_json::to_vec(&order)?)?
         {
             return Ok(status);
         }
@@ -60,6 +61,9 @@ impl Up {
             .iter()
             .find(|host| host.name.as_str() == LOCAL_HOST && Some(host.agent_pid) == agent_pid)
             .ok_or_else(no_link)?;
+        agent.problems.iter().for_each(|problem| {
+            ui.note(format!("Note: {} {}", Printable(&format!("{problem}.")), problem.next))
+        });
         let boxes = client.call(&ListBoxes { all: true, thread: None }).await?;
         for failed in boxes.iter().filter(|view| view.state == BoxState::Failed) {
             ui.note(format!(
@@ -73,7 +77,7 @@ impl Up {
         let summary = json!({ "controllerPid": status.controller_pid, "agentPid": agent.agent_pid, "url": url });
         let printed =
             ui.result(&summary, || format!("BB Box is up, in {}.", home.path().display()));
-        if boxes.is_empty() {
+        if boxes.is_empty() && agent.problems.is_empty() {
             ui.hint("Get a box with `bb-box acquire`.");
         }
         printed
@@ -90,7 +94,7 @@ pub fn lock(home: &Home) -> Result<File> {
 
 /// Runs an action of the agent's program, through sudo unless this is root. The program prints its
 /// own failure, so this returns its exit status.
-pub fn as_root(home: &Home, action: &str, input: &[u8]) -> Result<u8> {
+pub fn as_root(home: &Home, action: &[&str], input: &[u8]) -> Result<u8> {
     let agent = Daemon::Agent.program()?;
     let is_root = rustix::process::geteuid().is_root();
     let mut command = Command::new(if is_root { agent.as_path() } else { "sudo".as_ref() });
@@ -111,7 +115,7 @@ pub fn as_root(home: &Home, action: &str, input: &[u8]) -> Result<u8> {
     let mut child = command
         .arg("--home")
         .arg(home.path())
-        .arg(action)
+        .args(action)
         .stdin(Stdio::piped())
         .spawn()
         .map_err(no_sudo)?;

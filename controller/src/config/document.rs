@@ -141,6 +141,7 @@ fn flatten(key: String, node: &Node, options: &mut OptionEdits) -> Result<(), Fa
                 .into_iter()
                 .try_for_each(|(name, node)| flatten(format!("{key}.{name}"), node, options));
         }
+        Node::Array(list) if list.elements.is_empty() => Some("none".to_owned()),
         Node::Array(list) => {
             let items: Option<Vec<_>> = list.elements.iter().map(scalar).collect();
             Some(items.ok_or_else(|| malformed(format!("{key} is not a list of names")))?.join(","))

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bb_box_protocol::api::Preset;
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{Abilities, BackendId, Size};
+use bb_box_protocol::model::{Abilities, BackendId, Failure, Size};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -110,7 +110,20 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn open(path: PathBuf) -> Result<Self> {
-        Ok(Self { current: Mutex::new(Arc::new(stored::load(&path)?.unwrap_or_default())), path })
+        let damaged = |error: anyhow::Error| match error.is::<serde_json::Error>() {
+            true => Failure::failed(
+                format!("{error:#}"),
+                "Put that file back from a backup, or delete it to get the defaults.",
+            )
+            .into(),
+            false => error,
+        };
+        Ok(Self {
+            current: Mutex::new(Arc::new(
+                stored::load(&path).map_err(damaged)?.unwrap_or_default(),
+            )),
+            path,
+        })
     }
 
     pub fn current(&self) -> Arc<Config> {

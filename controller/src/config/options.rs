@@ -235,16 +235,13 @@ impl Setting {
                 || json!(word) == self.default_value())
             .then(|| json!(word)),
             Shape::Backends if word == "all" => Some(Value::Null),
+            Shape::Backends if word == "none" => Some(json!([])),
             Shape::Backends => {
-                let ids: Vec<_> = word
-                    .split(',')
-                    .map(str::trim)
-                    .filter(|id| !id.is_empty() && word != "none")
-                    .collect();
+                let ids: Vec<_> =
+                    word.split(',').map(str::trim).filter(|id| !id.is_empty()).collect();
                 // A slip in a name would quietly turn the reset off.
-                ids.iter()
-                    .all(|id| config.offered.keys().any(|known| known.as_str() == *id))
-                    .then(|| json!(ids))
+                let is_known = |id: &&str| config.offered.keys().any(|known| known.as_str() == *id);
+                (!ids.is_empty() && ids.iter().all(is_known)).then(|| json!(ids))
             }
         };
         value.ok_or_else(|| {

@@ -36,6 +36,7 @@ fn a_bad_value_names_its_range() {
         ("general.snapshots.ceilings.local", "NaN", "from 0 to 1000"),
         ("general.snapshots.agentsRestore", "maybe", "true or false"),
         ("general.identityResetBackends", "locla", "bb-box backend list"),
+        ("general.identityResetBackends", "", "all, none"),
         ("kinds.linux.spares", "11", "from 0 to 10"),
         ("kinds.linux.largest.cores", "1", "past its largest"),
         ("kinds.linux.enabled", "false", "the default kind"),
@@ -52,10 +53,7 @@ fn the_reset_is_on_everywhere_until_it_is_narrowed() {
         Config::example(&[("general.identityResetBackends", value)])
             .resets_identity_on(&"local".parse().unwrap())
     };
-    assert_eq!(
-        ["all", "local", " local, ", "none", ""].map(is_on),
-        [true, true, true, false, false]
-    );
+    assert_eq!(["all", "local", " local, ", "none"].map(is_on), [true, true, true, false]);
 }
 
 #[test]

@@ -33,6 +33,7 @@ pub struct Host {
     /// How many sweeps have been asked for, and up to which of those they have been made.
     pub sweeps_asked: watch::Sender<u64>,
     pub sweeps_made: watch::Sender<u64>,
+    pub last_sweep: parking_lot::Mutex<crate::sweep::Swept>,
 }
 
 pub fn silent(name: &HostName) -> Failure {
@@ -45,7 +46,16 @@ pub fn silent(name: &HostName) -> Failure {
 impl Host {
     pub fn new(name: HostName, hello: Hello, run: u64, link: Box<dyn Link>) -> Self {
         let (sweeps_asked, sweeps_made) = (watch::Sender::new(1), watch::Sender::new(0));
-        Self { name, hello, run, link, closed: CancellationToken::new(), sweeps_asked, sweeps_made }
+        Self {
+            name,
+            hello,
+            run,
+            link,
+            closed: CancellationToken::new(),
+            sweeps_asked,
+            sweeps_made,
+            last_sweep: Default::default(),
+        }
     }
 
     pub fn close(&self) {

@@ -60,6 +60,14 @@ impl Offer {
     }
 }
 
+/// Until then, a host may hold names and keeps that the records do not know. The sweep's own
+/// requests must not wait for it.
+async fn first_sweep(host: &Host) {
+    if *host.sweeps_made.borrow() == 0 {
+        host.swept().await;
+    }
+}
+
 impl Controller {
     pub(super) async fn ask_hosts(&self, request: &OperationRequest) -> Result<HostFacts> {
         let (wanted, change) = match request {
@@ -71,6 +79,9 @@ impl Controller {
         let record =
             self.database.read(|records| records.find_box_with(wanted, change.snapshot()))?;
         let host = self.hosts.reach(&record.host).await?;
+        if !matches!(change, Change::Upkeep { .. }) {
+            first_sweep(&host).await;
+        }
         let mut facts = BoxOnHost {
             id: record.id().clone(),
             offer: Offer::of(&host, &record.backend).await?,
@@ -86,8 +97,21 @@ impl Controller {
                     failure
                         .during("nothing was deleted, as the snapshots' labels could not be read")
                 };
-                facts.held = host.inventory(&record.backend).await.map_err(unread)?.snapshots;
+                let inventory = host.inventory(&record.backend).await.map_err(unread)?;
+                let own = self.database.read(|records| records.snapshots_of(record.id()))?;
+                if let Some(bad) = inventory
+                    .unreadable
+                    .iter()
+                    .find(|bad| own.iter().any(|snapshot| snapshot.id().as_str() == bad.id))
+                {
+                    return Err(unread(crate::sweep::unreadable(bad)).into());
+                }
+                facts.held = inventory.snapshots;
                 facts.held.retain(|held| held.label.source.id == *record.id());
+            }
+            // Both act on what the records say is kept, which is not to be trusted before a good sweep.
+            Change::Edit { .. } | Change::Restore(_) => {
+                host.last_sweep.lock().require_any_good()?
             }
             _ => {}
         }
@@ -96,9 +120,8 @@ impl Controller {
 
     async fn offers(&self, request: &AcquireRequest) -> Vec<Offer> {
         let of_host = async |host: &Host| {
-            // Until its first sweep, a host may hold boxes whose names the records do not know.
-            if !request.spare && *host.sweeps_made.borrow() == 0 {
-                host.swept().await;
+            if !request.spare {
+                first_sweep(host).await;
             }
             join_all(host.hello.backends.iter().map(|(backend, _)| Offer::of(host, backend))).await
         };

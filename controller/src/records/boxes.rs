@@ -103,7 +103,7 @@ impl Records<'_> {
     }
 
     /// The live box of this name first, then released ones from the newest.
-    fn boxes_named(&self, owner: &Owner, name: &str) -> Result<Vec<BoxRecord>> {
+    pub fn boxes_named(&self, owner: &Owner, name: &str) -> Result<Vec<BoxRecord>> {
         self.select(
             "SELECT record FROM boxes WHERE owner = ? AND name = ? ORDER BY released, rowid DESC",
             [owner_column(owner), name],
@@ -121,25 +121,21 @@ impl Records<'_> {
         self.find_box_with(wanted, None)
     }
 
-    /// An ID wins over a name. Of several boxes that have had a name, the one with the snapshot is meant.
+    /// An ID wins over a name. Of several boxes that have had a name the newest is meant, unless a
+    /// snapshot's ID picks another. A snapshot's name never does: it could be an older box's only copy.
     pub fn find_box_with(&self, wanted: &BoxRef, snapshot: Option<&str>) -> Result<BoxRecord> {
         if let Some(found) = self.box_if_any(&wanted.name)? {
             return Ok(found);
         }
         let named = self.boxes_named(&wanted.thread.clone().into(), &wanted.name)?;
-        if let Some(snapshot) = snapshot.filter(|_| named.len() > 1) {
-            for record in &named {
-                if self
-                    .snapshots_of(record.id())?
-                    .iter()
-                    .any(|own| [own.id().as_str(), own.label.name.as_str()].contains(&snapshot))
-                {
-                    return Ok(record.clone());
-                }
-            }
-        }
-        if let Some(found) = named.into_iter().next() {
-            return Ok(found);
+        let snapshot = snapshot
+            .and_then(|id| id.parse().ok())
+            .map_or(Ok(None), |id| self.snapshot_if_any(&id))?;
+        let has_it = |record: &&BoxRecord| {
+            snapshot.as_ref().is_some_and(|snapshot| snapshot.label.source.id == *record.id())
+        };
+        if let Some(found) = named.iter().find(has_it).or(named.first()) {
+            return Ok(found.clone());
         }
         let name: String = wanted.name.chars().take(64).collect();
         let place = wanted

@@ -70,11 +70,11 @@ impl Database {
     }
 
     /// A copy for use at some later time, when resuming today's restore or release would be a disaster.
-    pub fn copy_without_operations(&self, to: &Path) -> Result<()> {
+    pub fn copy_without_unfinished_work(&self, to: &Path) -> Result<()> {
         self.connection
             .lock()
             .execute("VACUUM INTO ?", [to.to_str().context("the home's path is not UTF-8")?])?;
-        Ok(Connection::open(to)?.execute_batch("DELETE FROM operations")?)
+        Ok(Connection::open(to)?.execute_batch("DELETE FROM operations WHERE ended_at IS NULL")?)
     }
 }
 

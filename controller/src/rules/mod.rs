@@ -175,10 +175,7 @@ impl Facts {
             let wanted: String = wanted.chars().take(80).collect();
             Failure::not_found(
                 format!("{} has no snapshot \"{}\"", self.subject.label.name, Printable(&wanted)),
-                format!(
-                    "See its snapshots with `bb-box snapshot list {}`.",
-                    self.subject.argument()
-                ),
+                format!("See its snapshots with `bb-box snapshot list {}`. One of an earlier box of that name needs its ID, from `--all`.", self.subject.argument()),
             )
         })
     }

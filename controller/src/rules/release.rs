@@ -31,6 +31,16 @@ pub fn plan_release(facts: &Facts, delete_kept: bool) -> Result<ReleasePlan, Fai
         }
     }
     for keep in &keeps {
+        if !is_on_host(keep) {
+            let message = format!(
+                "nothing was deleted: the kept snapshot \"{}\" is not on its host",
+                keep.label.name
+            );
+            return Err(Failure::refused(
+                message,
+                "Take and keep another if you need one, then delete that one.",
+            ));
+        }
         fork::require_fork_safe(facts, keep).map_err(|failure| Failure {
             next: "Unkeep or delete it, or give --delete-kept.".to_owned(),
             ..failure.during(
@@ -82,6 +92,13 @@ mod tests {
         for (facts, delete_kept) in [(&unkept, false), (&unkept, true), (&unrecorded, false)] {
             assert!(plan_release(facts, delete_kept).unwrap_err().next.contains("bb-box sweep"));
         }
+    }
+
+    #[test]
+    fn a_keep_that_is_missing_on_the_host_stops_a_release() {
+        let mut facts = with_a_keep();
+        facts.held.remove(0);
+        assert!(plan_release(&facts, false).unwrap_err().message.contains("is not on its host"));
     }
 
     #[test]

@@ -7,7 +7,7 @@
 use anyhow::Result;
 use bb_box_protocol::api::{BoxState, ClaimPlan, ForkPlan, NewBoxPlan, Report};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, Origin, Owner,
+    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, Origin, Owner, Verdict,
 };
 use bb_box_protocol::wire::command::{Command, Outcome, Source};
 use serde::{Deserialize, Serialize};
@@ -111,7 +111,13 @@ impl NewBox {
         if problems.is_empty() {
             return Ok(Ok(()));
         }
-        let why = [problems, boot.warnings].concat().join("; ");
+        // All else follows from a reset that failed, so its cause is enough.
+        let has_cause = boot.identity.status.boot == Verdict::Failed && !boot.warnings.is_empty();
+        let why = if has_cause {
+            format!("its reset failed: {}", boot.warnings.join("; "))
+        } else {
+            problems.join("; ")
+        };
         Ok(Err(Failure::refused(
             format!("it failed its identity check: {why}"),
             "Mend that in the source box, take a new snapshot, and fork that.",

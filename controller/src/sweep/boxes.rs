@@ -28,6 +28,7 @@ impl Pass<'_> {
             .context("the host holds nothing of the box")?;
         let record = BoxRecord {
             since: self.now,
+            unmarked: !self.config.resets_identity_on(self.backend),
             ..BoxRecord::new(
                 label.clone(),
                 self.host.clone(),
@@ -48,6 +49,7 @@ impl Pass<'_> {
 
         let before = record.clone();
         let power = guest.as_ref().map(|guest| guest.power);
+        let is_admitted = guest.as_ref().is_some_and(|guest| guest.admitted);
         if let Some(guest) = guest {
             record.label = self.under_free_name(&record, guest.label)?;
             record.address = guest.address.or(record.address);
@@ -61,17 +63,22 @@ impl Pass<'_> {
             (_, None) => Some((Gone, "gone", "Its host no longer has it.")),
             (Ready, Some(Power::Off)) => Some((Stopped, "stopped", "Powered off from inside.")),
             (Ready, Some(Power::Halted)) => self.revive(&mut record)?,
+            (_, Some(Power::Running)) if !is_admitted && record.label.forked_from.is_some() => {
+                Some((
+                    Failed,
+                    "found",
+                    "Found half started, and may be a fork that was never checked. Release it, or start it if it has worked before.",
+                ))
+            }
             (_, Some(Power::Running)) => {
-                // It may have been cut off before its admission, which a start makes up for.
-                self.due.push((record.id().clone(), Upkeep::Revive));
+                self.due.extend((!is_admitted).then(|| (record.id().clone(), Upkeep::Revive)));
                 Some((Ready, "found", "Found running on its host."))
             }
             (_, Some(_)) => Some((Stopped, "found", "Found stopped on its host.")),
         };
-        if let Some((state, ..)) = change {
+        if let Some((state, _, text)) = change {
             record.enter(state, self.now);
-            record.problem =
-                (state == Failed).then(|| "it keeps going down as it boots".to_owned());
+            record.problem = (state == Failed).then(|| text.trim_end_matches('.').to_owned());
         }
         if record != before {
             self.records.save_box(&record)?;
@@ -81,10 +88,13 @@ impl Pass<'_> {
 
     /// While a box was unrecorded, another may have been given its name.
     fn under_free_name(&self, record: &BoxRecord, label: BoxLabel) -> Result<BoxLabel> {
-        let is_own = record.state != BoxState::Released
-            && (&record.label.owner, &record.label.name) == (&label.owner, &label.name);
-        if is_own || !self.records.name_is_taken(&label.owner, &label.name)? {
-            return Ok(label);
+        let namesakes = self.records.boxes_named(&label.owner, label.name.as_str())?;
+        let is_rival =
+            |other: &BoxRecord| other.id() != record.id() && other.state != BoxState::Released;
+        let Some(mut rival) = namesakes.into_iter().find(is_rival) else { return Ok(label) };
+        if rival.state == BoxState::Gone {
+            rival.enter(BoxState::Released, self.now);
+            return self.records.save_box(&rival).map(|()| label);
         }
         Ok(BoxLabel { name: format!("found-{}", label.id).parse()?, ..label })
     }

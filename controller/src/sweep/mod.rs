@@ -5,6 +5,7 @@
 //! operation has touched since the inventory was asked for is passed over, and swept again later.
 
 mod boxes;
+mod on_request;
 mod snapshots;
 mod spares;
 
@@ -13,20 +14,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::{
-    Begin, BoxRef, Change, LogEntry, OperationRequest, Standing, Sweep, Upkeep,
-};
-use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, OperationId, Owner};
+use bb_box_protocol::api::{Begin, BoxRef, Change, OperationRequest, Upkeep};
+use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, OperationId};
 use bb_box_protocol::wire::command::HeldSnapshot;
-use bb_box_protocol::wire::link::{HeldGuest, Inventory};
+use bb_box_protocol::wire::link::{HeldGuest, Inventory, Unreadable};
 use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
 
 use crate::Controller;
+use crate::config::Config;
 use crate::hosts::Host;
 use crate::records::{BoxRecord, Records, SnapshotRecord};
 use crate::rules::{self, Offer};
 
 const INTERVAL: Duration = Duration::from_secs(180);
+const RETRY_PAUSE: Duration = Duration::from_secs(20);
 
 /// Storage frees a deleted snapshot's space slowly, so under pressure one goes at a time, this far apart.
 const PRESSURE_PAUSE: Duration = Duration::from_secs(45);
@@ -34,8 +36,25 @@ const PRESSURE_PAUSE: Duration = Duration::from_secs(45);
 /// How long a repeat of a call gets the first one's answer, and a released box's log can be read.
 const MEMORY: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// How long a caller waits for the work that a sweep started.
-const UPKEEP_PATIENCE: Duration = Duration::from_secs(60);
+/// How a host's sweeps have gone since it connected.
+#[derive(Default)]
+pub struct Swept {
+    any_was_good: bool,
+    /// Those of the last one.
+    pub problems: Vec<Failure>,
+}
+
+impl Swept {
+    pub fn require_any_good(&self) -> Result<(), Failure> {
+        self.problems.first().filter(|_| !self.any_was_good).cloned().map_or(Ok(()), Err)
+    }
+}
+
+pub fn unreadable(bad: &Unreadable) -> Failure {
+    let next =
+        "If a newer BB Box wrote it, upgrade. Otherwise delete that snapshot, or release that box.";
+    Failure::failed(format!("the label of {} cannot be read: {}", bad.id, bad.why), next)
+}
 
 /// What a sweep of one backend works with.
 struct Pass<'a> {
@@ -43,6 +62,9 @@ struct Pass<'a> {
     host: &'a HostName,
     backend: &'a BackendId,
     now: Timestamp,
+    config: Arc<Config>,
+    /// The IDs of what is there and cannot be read. Their records are left as they are.
+    unreadable: BTreeSet<String>,
     due: Vec<(BoxId, Upkeep)>,
 }
 
@@ -73,25 +95,32 @@ impl Controller {
                 _ = asked.changed() => {}
             }
             let number = *asked.borrow_and_update();
-            for (backend, _) in host
-                .hello
-                .backends
-                .iter()
-                .filter(|(backend, _)| self.config.current().has_backend(backend))
+            let (mut problems, mut is_good) = (Vec::new(), true);
+            let config = self.config.current();
+            for (backend, _) in host.hello.backends.iter().filter(|(id, _)| config.has_backend(id))
             {
-                let may_make_room = made_room_at
-                    .is_none_or(|time: tokio::time::Instant| time.elapsed() >= PRESSURE_PAUSE);
-                match self.sweep_backend(host, backend, may_make_room).await {
+                let may_make_room =
+                    made_room_at.is_none_or(|time: Instant| time.elapsed() >= PRESSURE_PAUSE);
+                match self.sweep_backend(host, backend, may_make_room, &mut problems).await {
                     Ok(true) => {
-                        made_room_at = Some(tokio::time::Instant::now());
+                        made_room_at = Some(Instant::now());
                         timer.reset_after(PRESSURE_PAUSE);
                     }
                     Ok(false) => {}
                     Err(error) => {
-                        tracing::warn!("the sweep of {backend} on {} failed: {error:#}", host.name)
+                        is_good = false;
+                        timer.reset_after(RETRY_PAUSE);
+                        problems.insert(
+                            0,
+                            Failure::from(error)
+                                .during(format!("the sweep of {backend} on {} failed", host.name)),
+                        );
                     }
                 }
             }
+            problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+            let any_was_good = is_good || host.last_sweep.lock().any_was_good;
+            *host.last_sweep.lock() = Swept { any_was_good, problems };
             host.sweeps_made.send_replace(number);
         }
     }
@@ -102,9 +131,11 @@ impl Controller {
         host: &Host,
         backend: &BackendId,
         may_make_room: bool,
+        problems: &mut Vec<Failure>,
     ) -> Result<bool> {
         self.underway.lock().begin_sweep(&host.name);
         let inventory = host.inventory(backend).await?;
+        problems.extend(inventory.unreadable.iter().map(unreadable));
         let mut due = self.settle_records(host, backend, inventory)?;
 
         let (offer, config) = (Offer::of(host, backend).await?, self.config.current());
@@ -160,6 +191,8 @@ impl Controller {
                 host: &host.name,
                 backend,
                 now: self.now().timestamp(),
+                config: self.config.current(),
+                unreadable: inventory.unreadable.into_iter().map(|bad| bad.id).collect(),
                 due: Vec::new(),
             };
             records.forget_operations_ended_before(pass.now - MEMORY)?;
@@ -168,47 +201,17 @@ impl Controller {
                 .into_iter()
                 .filter(|record| pass.covers(record))
                 .map(|record| record.label.id);
-            for id in recorded.chain(holdings.keys().cloned()).collect::<BTreeSet<_>>() {
-                if !table.must_pass_over(host, &id) {
+            let mut ids =
+                Vec::from_iter(recorded.chain(holdings.keys().cloned()).collect::<BTreeSet<_>>());
+            // Those without a guest first, so that they give up a name which a guest has.
+            ids.sort_by_key(|id| holdings.get(id).is_some_and(|holding| holding.guest.is_some()));
+            for id in ids {
+                if !pass.unreadable.contains(id.as_str()) && !table.must_pass_over(host, &id) {
                     pass.settle(&id, holdings.remove(&id).unwrap_or_default())?;
                 }
             }
             Ok(pass.due)
         })
-    }
-
-    pub async fn sweep(self: &Arc<Self>, call: Sweep) -> Result<Vec<LogEntry>> {
-        let before = self.database.read(|records| records.last_event())?;
-        let hosts = self.hosts.reach_any().await;
-        if hosts.is_empty() {
-            return Err(rules::no_host().into());
-        }
-        for host in &hosts {
-            self.underway.retry_stuck(&host.name);
-            host.ask_for_sweep();
-        }
-        futures_util::future::join_all(hosts.iter().map(|host| host.swept())).await;
-        self.underway.until_quiet(UPKEEP_PATIENCE).await;
-
-        // After the sweep, so that guests with no record have one, and their keeps are known.
-        let has_ended = |record: &BoxRecord| matches!(&record.label.owner, Owner::Thread(thread) if call.ended.contains(thread));
-        let mut failures = Vec::new();
-        for record in
-            self.database.read(|records| records.live_boxes())?.into_iter().filter(has_ended)
-        {
-            let id = OperationId::random(&mut *self.rng.lock());
-            let request = change(record.id(), Change::Release { delete_kept: false });
-            match self.begin(Begin { id, request, fingerprint: None }).await.map_err(Failure::from)
-            {
-                Ok(Standing::Failed(failure)) | Err(failure) => {
-                    failures.push(failure.during(record.label.name))
-                }
-                Ok(_) => {}
-            }
-        }
-        failures.into_iter().next().map_or(Ok(()), Err)?;
-        self.underway.until_quiet(UPKEEP_PATIENCE).await;
-        self.database.read(|records| records.events(Some(before), u32::MAX))
     }
 }
 

@@ -22,15 +22,23 @@ impl Pass<'_> {
         mut held: Vec<HeldSnapshot>,
     ) -> Result<()> {
         let recorded = self.records.snapshots_of(id)?;
-        for record in
-            recorded.iter().filter(|record| !held.iter().any(|held| held.label.id == *record.id()))
-        {
+        let is_there = |record: &SnapshotRecord| {
+            self.unreadable.contains(record.id().as_str())
+                || held.iter().any(|held| held.label.id == *record.id())
+        };
+        for record in recorded.iter().filter(|record| !is_there(record)) {
             match without_it(record, self.now) {
                 None => self.records.remove_snapshot(record.id())?,
                 Some(changed) if changed == *record => {}
                 Some(changed) => {
                     self.records.save_snapshot(&changed)?;
-                    if changed.state == SnapshotState::Lost {
+                    if changed.state == SnapshotState::Ready {
+                        self.log(
+                            id,
+                            "snapshot-missing",
+                            format!("Its host answered without \"{}\".", record.label.name),
+                        )?;
+                    } else if changed.state == SnapshotState::Lost {
                         self.log(
                             id,
                             "snapshot-lost",

@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BackendId, BoxId, BoxName, Bytes, HostName, InstallId, Note, Origin, Size, SnapshotId,
+    BackendId, BoxId, BoxName, Bytes, Failure, HostName, InstallId, Note, Origin, Size, SnapshotId,
     SnapshotName, Taker, ThreadName,
 };
 use crate::wire::link::Usage;
@@ -135,6 +135,8 @@ pub struct Status {
 pub struct HostView {
     pub name: HostName,
     pub agent_pid: u32,
+    /// What went wrong in its last sweep.
+    pub problems: Vec<Failure>,
 }
 
 /// The name of the host whose agent `bb-box up` starts.

@@ -66,7 +66,7 @@ pub fn unpack(input: impl Read, target: &Path, name: &OsStr) -> Result<()> {
     let into_folder = target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/");
     let mut top = if into_folder { target.join(name) } else { target.to_owned() };
     if !into_folder && top.is_symlink() {
-        top = top.canonicalize()?;
+        top = top.canonicalize().with_context(|| format!("{top:?} is a link to no file"))?;
     }
     let allowance = std::cell::Cell::new(HEADER_LIMIT);
     let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
@@ -129,11 +129,13 @@ fn place(entry: &mut tar::Entry<impl Read>, folder: &Dir, path: &Path) -> Result
     if !kind.is_file() && !kind.is_symlink() {
         return Ok(());
     }
+    let old = folder.symlink_metadata(path).ok().filter(|old| !old.is_symlink());
+    ensure!(old.as_ref().is_none_or(|old| old.is_file()), "something other than a file is there");
     // Made beside its place and renamed, so a cut copy spares the old file and follows no link.
     let partial = path.with_file_name(format!(".bb-box-copy-{:016x}", rand::random::<u64>()));
     let written = match entry.link_name()? {
         Some(link) if kind.is_symlink() => folder.symlink_contents(link, &partial),
-        _ => write_file(entry, folder, &partial, mode),
+        _ => write_file(entry, folder, &partial, mode, old),
     };
     let placed = written.and_then(|()| folder.rename(&partial, folder, path));
     if placed.is_err() {
@@ -147,10 +149,17 @@ fn write_file(
     folder: &Dir,
     path: &Path,
     mode: u32,
+    old: Option<cap_std::fs::Metadata>,
 ) -> io::Result<()> {
     let mut file = folder
         .open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode))?
         .into_std();
+    // As with `cp`, a file that is replaced stays as private as it was, and whose it was.
+    if let Some(old) = old {
+        use cap_std::fs::MetadataExt;
+        std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).ok();
+        file.set_permissions(fs::Permissions::from_mode(old.mode() & 0o777))?;
+    }
     if io::copy(&mut io::BufReader::with_capacity(1 << 16, &mut *entry), &mut file)? != entry.size()
     {
         return Err(io::ErrorKind::UnexpectedEof.into());

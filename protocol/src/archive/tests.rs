@@ -117,3 +117,20 @@ fn an_endless_name_is_refused() {
     let error = unpack(&bytes[..], temp.path(), "x".as_ref()).unwrap_err();
     assert!(error.to_string().contains("too long"), "{error}");
 }
+
+#[test]
+fn a_replaced_file_keeps_its_mode_and_a_special_one_is_left_alone() {
+    let temp = tempfile::tempdir().unwrap();
+    let (private, socket) = (temp.path().join("private"), temp.path().join("socket"));
+    fs::write(&private, "old").unwrap();
+    fs::set_permissions(&private, fs::Permissions::from_mode(0o600)).unwrap();
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let bytes = forged(&[("top", EntryType::Regular, 0o755, "new")]);
+
+    unpack(&bytes[..], &private, "x".as_ref()).unwrap();
+    assert!(unpack(&bytes[..], &socket, "x".as_ref()).is_err());
+
+    assert_eq!(fs::read_to_string(&private).unwrap(), "new");
+    assert_eq!(private.metadata().unwrap().mode() & 0o777, 0o600);
+    assert!(!socket.is_file());
+}

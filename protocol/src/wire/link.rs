@@ -75,12 +75,23 @@ pub enum Reply {
 pub struct Inventory {
     pub guests: Vec<HeldGuest>,
     pub snapshots: Vec<HeldSnapshot>,
+    /// One bad label must not hide all else.
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// A guest or a snapshot that is there, with a label that cannot be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub id: String,
+    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldGuest {
     pub label: BoxLabel,
     pub power: Power,
+    /// Whether it has been admitted since it last booted.
+    pub admitted: bool,
     pub address: Option<IpAddr>,
 }
 

@@ -8,6 +8,7 @@ use bb_box_guest::Root;
 use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, Failure, OperationId, SnapshotId, Verdict};
 use bb_box_protocol::wire::command::{Source, Survivor};
+use bb_box_protocol::wire::link::Unreadable;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -91,11 +92,8 @@ impl Storage {
         Ok(self.newest_disk(&self.box_folder(id))?.ok_or_else(gone)?)
     }
 
-    pub fn disks(&self) -> Result<Vec<Disk>> {
-        list(&self.pool.join("boxes"))?
-            .iter()
-            .filter_map(|folder| self.newest_disk(folder).transpose())
-            .collect()
+    pub fn disks(&self) -> Result<(Vec<Disk>, Vec<Unreadable>)> {
+        super::read_each(&self.pool.join("boxes"), |folder| self.newest_disk(folder))
     }
 
     pub fn create_disk(&self, label: BoxLabel, source: &Source, progress: &Progress) -> Result<()> {

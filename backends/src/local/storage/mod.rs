@@ -26,6 +26,7 @@ use anyhow::{Context, Result};
 use bb_box_protocol::host::home::{create_private_folder, if_present};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BoxId, Bytes, InstallId, Room};
+use bb_box_protocol::wire::link::Unreadable;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -81,7 +82,8 @@ impl Storage {
             images,
             seats: Mutex::default(),
         };
-        let seats = storage.disks()?.into_iter().map(|disk| (disk.facts.label.id, disk.facts.seat));
+        let seats =
+            storage.disks()?.0.into_iter().map(|disk| (disk.facts.label.id, disk.facts.seat));
         storage.seats.lock().extend(seats);
         Ok(storage)
     }
@@ -160,6 +162,24 @@ fn make_folder(path: &Path) -> Result<()> {
 fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = if_present(fs::read_dir(folder))?.into_iter().flatten();
     entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Reads each entry of a folder, and lists apart those that cannot be read.
+fn read_each<T>(
+    folder: &Path,
+    read: impl Fn(&Path) -> Result<Option<T>>,
+) -> Result<(Vec<T>, Vec<Unreadable>)> {
+    let (mut found, mut unreadable) = (Vec::new(), Vec::new());
+    for entry in list(folder)? {
+        match read(&entry) {
+            Ok(item) => found.extend(item),
+            Err(error) => unreadable.push(Unreadable {
+                id: entry.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                why: format!("{error:#}"),
+            }),
+        }
+    }
+    Ok((found, unreadable))
 }
 
 fn write_label(folder: &Path, label: &impl Serialize) -> Result<()> {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bb_box_protocol::model::{Capture, Failure, SnapshotId, SnapshotLabel};
 use bb_box_protocol::wire::command::HeldSnapshot;
+use bb_box_protocol::wire::link::Unreadable;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ROOT, Storage, btrfs, is_complete, list, make_folder, read_label, remove_labelled, write_label,
+    ROOT, Storage, btrfs, is_complete, make_folder, read_label, remove_labelled, write_label,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -44,11 +45,8 @@ impl Storage {
         }))
     }
 
-    pub fn snapshots(&self) -> Result<Vec<HeldSnapshot>> {
-        list(&self.pool.join("snapshots"))?
-            .iter()
-            .filter_map(|folder| self.describe(folder).transpose())
-            .collect()
+    pub fn snapshots(&self) -> Result<(Vec<HeldSnapshot>, Vec<Unreadable>)> {
+        super::read_each(&self.pool.join("snapshots"), |folder| self.describe(folder))
     }
 
     pub fn take(&self, label: SnapshotLabel, capture: Capture) -> Result<HeldSnapshot> {

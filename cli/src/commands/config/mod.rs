@@ -25,7 +25,7 @@ pub struct Save {
     #[arg(long, display_order = 851)]
     revision: Option<u64>,
     /// Any text of your choice. The same call with the same text is not applied twice.
-    #[arg(long, visible_alias = "request", value_name = "ID", display_order = 852)]
+    #[arg(long, visible_alias = "request", value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new(), display_order = 852)]
     operation: Option<String>,
 }
 

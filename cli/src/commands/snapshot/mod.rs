@@ -123,7 +123,9 @@ async fn delete(chosen: Chosen, ui: &Ui, client: &Client) -> Result<u8> {
         .await?
         .snapshot
         .context("the answer names no snapshot")?;
-    ui.result(&view, || format!("Deleted \"{}\" of {}.", view.name, view.r#box))
+    let keep =
+        view.kept_until.map(|last| format!(", which was kept until {last}")).unwrap_or_default();
+    ui.result(&view, || format!("Deleted \"{}\" of {}{keep}.", view.name, view.r#box))
 }
 
 async fn forget(backend: BackendId, yes: bool, ui: &Ui, client: &Client) -> Result<u8> {
