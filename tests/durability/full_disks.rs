@@ -39,14 +39,19 @@ fn assert_nothing_lost(rig: &Rig, snapshots: &Acknowledged, in_keeper: &str) {
     pool_file::assert_no_holes(rig);
 }
 
-/// `other` writes until the pool is full. From then on all that needs room is refused.
-fn fill_pool_and_assert_refusals(rig: &Rig) {
-    // Reserving most of the space is quicker than writing it.
-    let fill = "n=0; while fallocate -l 64M $((n++)).reserved 2>/dev/null; do :; done
-        dd if=/dev/zero of=written bs=64K conv=fsync";
-    let filled = rig.call(&["run", "other", fill]);
-    assert!(filled.stderr.contains("No space left on device"), "{filled:#?}");
+/// Reserving most of the space is quicker than writing it.
+const FILL_DATA: &str = "n=0; while fallocate -l 64M $((n++)).reserved 2>/dev/null; do :; done
+    dd if=/dev/zero of=written bs=64K conv=fsync";
 
+/// btrfs keeps files this small in its metadata, where a deletion also needs room.
+const FILL_METADATA: &str = "mkdir small && split -b 2000 -a 6 /dev/zero small/";
+
+fn fill_pool(rig: &Rig, script: &str) {
+    let filled = rig.call(&["run", "other", script]);
+    assert!(filled.stderr.contains("No space left on device"), "{filled:#?}");
+}
+
+fn assert_new_things_are_refused(rig: &Rig) {
     for call in [
         &["snapshot", "take", "keeper"][..],
         &["snapshot", "restore", "keeper", "first", "--replace"],
@@ -81,7 +86,9 @@ fn a_full_pool_refuses_new_things_loses_nothing_and_can_be_emptied() {
     let SmallInstall { rig, .. } = &SmallInstall::up(2560);
     let mut snapshots = two_boxes_with_snapshots(rig);
 
-    fill_pool_and_assert_refusals(rig);
+    fill_pool(rig, FILL_DATA);
+    fill_pool(rig, FILL_METADATA);
+    assert_new_things_are_refused(rig);
     assert_nothing_lost(rig, &snapshots, "latest");
 
     delete_and_release(rig, &mut snapshots);
@@ -106,16 +113,21 @@ fn a_full_host_disk_refuses_new_things_loses_nothing_and_allows_deleting() {
     contents::write(rig, "keeper", "when-full");
     snapshots.push((text(&rig.take("keeper", "when-full")["id"]), "when-full".to_owned()));
 
-    fill_pool_and_assert_refusals(rig);
+    fill_pool(rig, FILL_DATA);
+    assert_new_things_are_refused(rig);
     assert_nothing_lost(rig, &snapshots, "when-full");
 
     disk.fill();
     delete_and_release(rig, &mut snapshots);
 
     // The deletions were recorded, and both daemons start on the full disk.
-    disk.fill();
     rig.kill("controller");
     rig.kill("agent");
+    // SQLite empties these at each start, and another writer may take their blocks just then.
+    for index in ["snapshots.db-shm", "agent/journal.db-shm"] {
+        std::fs::File::create(rig.home().join(index)).unwrap();
+    }
+    disk.fill();
     rig.ok(&["up"]);
     assert_nothing_lost(rig, &snapshots, "when-full");
     leaks::assert_none(rig);

@@ -52,6 +52,8 @@ impl SmallDisk {
     pub fn fill(&self) {
         let path = self.path().join("filler");
         let mut filler = File::options().append(true).create(true).open(path).unwrap();
+        // Blocks that were just freed can be taken only after this.
+        rustix::fs::syncfs(&filler).unwrap();
         for step in [64 << 20, 1 << 20] {
             let end = || filler.metadata().unwrap().len();
             while rustix::fs::fallocate(&filler, FallocateFlags::empty(), end(), step).is_ok() {}
@@ -64,7 +66,6 @@ impl SmallDisk {
 
     pub fn empty(&self) {
         fs::remove_file(self.path().join("filler")).unwrap();
-        rustix::fs::syncfs(File::open(self.path()).unwrap()).unwrap();
     }
 }
 

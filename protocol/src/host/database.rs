@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, Params};
+use rusqlite::{Connection, ErrorCode, Params, ffi};
 use rustix::fs::FallocateFlags;
 use serde::de::DeserializeOwned;
 
@@ -35,12 +35,13 @@ pub fn open_verified(
     migrations: &[&str],
     verify: impl Fn(&Connection) -> Result<()>,
 ) -> Result<Connection> {
-    let open = || {
+    let open = |locking: &str| {
         // SQLite gives its side files the mode of the main one.
         reserve(&File::options().append(true).create(true).mode(0o600).open(path)?);
         let connection = Connection::open(path)?;
         // Closing would otherwise write into a damaged file, and give up the log's reserve.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        connection.pragma_update(None, "locking_mode", locking)?;
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         anyhow::ensure!(verdict == "ok", Inconsistent(verdict));
@@ -50,14 +51,23 @@ pub fn open_verified(
         reserve_log(path);
         Ok(connection)
     };
-    let opened = match open() {
+    let opened = match open("NORMAL") {
+        // The log's index is a file that each start makes anew. A sole user keeps it in memory.
+        Err(error) if has_no_room_for_index(&error) => open("EXCLUSIVE"),
         Err(error) if is_damage(&error) => {
             tracing::error!("{} is damaged, and is set aside: {error:#}", path.display());
-            set_aside(path).and_then(|()| open())
+            set_aside(path).and_then(|()| open("NORMAL"))
         }
         opened => opened,
     };
     opened.with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn has_no_room_for_index(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
+    cause.is_some_and(|cause| {
+        matches!(cause.extended_code.get(), ffi::SQLITE_IOERR_SHMOPEN | ffi::SQLITE_IOERR_SHMSIZE)
+    })
 }
 
 fn is_damage(error: &anyhow::Error) -> bool {
