@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{ClientFile, LOCAL_HOST};
-use bb_box_protocol::host::home::{Home, create_private_folder};
+use bb_box_protocol::host::home::{Home, claim_folder};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::host::tls::{CONTROLLER_NAME, Credentials, Enrolment, HOST_SUFFIX};
 use bb_box_protocol::model::InstallId;
@@ -37,8 +37,8 @@ pub struct Sockets {
 impl Install {
     /// Loads or makes the install, binds its ports, and writes the files that say where they are.
     pub fn open(home: &Home) -> Result<(Self, Sockets)> {
-        create_private_folder(&home.controller())?;
         let path = home.controller().join("install.json");
+        claim_folder(&home.controller(), &path)?;
         let mut install = stored::load(&path)?.map_or_else(Self::generate, Ok)?;
 
         // The last run's ports if they are free, so that agents and clients find them again.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bb_box_backends::local::Settings;
-use bb_box_protocol::host::home::{Home, create_private_folder};
+use bb_box_protocol::host::home::{Home, claim_folder};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::host::tls::Enrolment;
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,7 @@ impl State {
     }
 
     pub fn save_setup(&self, setup: &Setup) -> Result<()> {
-        create_private_folder(&self.0)?;
+        claim_folder(&self.0, &self.setup_file())?;
         stored::save(&self.setup_file(), setup)
     }
 }

@@ -1,7 +1,7 @@
 use std::fs;
 use std::process::Command;
 
-use bb_box_tests::Rig;
+use bb_box_tests::{Call, Rig};
 use serde_json::{Value, json};
 
 use crate::{edit_label, findings, snapshot_names};
@@ -129,4 +129,34 @@ fn one_unreadable_label_is_reported_and_stops_only_its_own_boxs_release() {
     rig.ok(&["snapshot", "delete", "fox", "spoilt"]);
     rig.ok(&["sweep"]);
     assert_eq!(findings(&rig, "sweep"), [""; 0]);
+}
+
+#[test]
+fn a_copy_of_a_home_neither_starts_nor_takes_the_first_one_down() {
+    let (rig, copy) = (Rig::up(), Rig::unstarted());
+    rig.acquire("fox");
+    let backup = rig.scratch("backup.tar");
+    rig.ok(&["backup", backup.to_str().unwrap()]);
+    fs::create_dir(copy.home()).unwrap();
+    Call::ok(Command::new("tar").arg("-xf").arg(&backup).arg("-C").arg(copy.home()));
+
+    copy.refused(&["up"], 1, "a copy of an install that is in use");
+    copy.ok(&["down", "--purge", "--yes", "--delete-kept"]);
+
+    // Groups nested past the longest path must not stop this rig's own purge either.
+    rig.run("fox", "sudo bash -ec 'cd /sys/fs/cgroup/pids || cd /sys/fs/cgroup; n=$(printf %0200d 0); for _ in {1..25}; do mkdir $n; cd $n; done'");
+    rig.take("fox", "still-here");
+}
+
+#[test]
+fn a_home_with_folders_of_the_persons_is_refused_and_spared() {
+    bb_box_tests::enter_own_network();
+    for folder in ["controller", "agent"] {
+        let rig = Rig::unstarted();
+        let file = rig.home().join(folder).join("main.py");
+        fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(&file, "mine")).unwrap();
+        rig.refused(&["up"], 1, "holds files");
+        rig.ok(&["down", "--purge", "--yes", "--delete-kept"]);
+        assert_eq!(fs::read_to_string(file).unwrap(), "mine");
+    }
 }

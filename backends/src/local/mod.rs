@@ -55,8 +55,12 @@ impl Local {
         settings: &Settings,
         guest_program: &[u8],
     ) -> Result<Self> {
-        let site =
-            Arc::new(Site::claim(install, &network::routed_subnets().await?, guest_program)?);
+        let site = Arc::new(Site::claim(
+            install,
+            state,
+            &network::routed_subnets().await?,
+            guest_program,
+        )?);
         let storage = Arc::new(Storage::open(&site, state, settings)?);
         let network = Arc::new(Network::open(&site, settings).await?);
         let containers = Containers::find(site)?;
@@ -69,6 +73,9 @@ impl Local {
 
     /// Removes all that this install made on the host, with every box and snapshot.
     pub async fn purge(install: &InstallId, state: &Path, settings: &Settings) -> Result<()> {
+        if site::other_state(install, state).is_some() {
+            return Ok(());
+        }
         container::remove_all(install).await?;
         network::remove_all(install, site::claimed_slot(install)?).await?;
         site::unmount(install)?;

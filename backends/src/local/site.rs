@@ -8,6 +8,7 @@
 //!     disks/                  the pool's boxes, ID-mapped
 //!     private/pool/           the pool; root only, as it holds guests' setuid files
 //!     private/containers/
+//!     private/state           a link to the state folder of the agent that made all this
 //! ```
 //!
 //! Disks hold unshifted IDs and boxes get their address at each start, so the slot may change when
@@ -26,6 +27,7 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
 const RUN: &str = "/run/bb-box";
+const STATE_LINK: &str = "private/state";
 const SLOTS: u8 = 64;
 
 /// Above the ranges that useradd and systemd give to containers.
@@ -62,7 +64,23 @@ pub struct Site {
 
 impl Site {
     /// `routed` are the subnets that the host already uses.
-    pub fn claim(install: &InstallId, routed: &[Ipv4Net], guest_program: &[u8]) -> Result<Self> {
+    pub fn claim(
+        install: &InstallId,
+        state: &Path,
+        routed: &[Ipv4Net],
+        guest_program: &[u8],
+    ) -> Result<Self> {
+        if let Some(other) = other_state(install, state) {
+            let message = format!(
+                "this home is a copy of an install that is in use, with its agent in {}",
+                other.display()
+            );
+            return Err(Failure::refused(
+                message,
+                "Use that home. Purging this one leaves it alone.",
+            )
+            .into());
+        }
         let slot = claimed_slot(install)?.map_or_else(|| claim_slot(install, routed), Ok)?;
         let site = Self { install: install.clone(), slot, folder: run_folder(install) };
         create_private_folder(&site.folder)?;
@@ -82,6 +100,8 @@ impl Site {
         [site.pool(), site.containers(), site.mapped_disks()]
             .iter()
             .try_for_each(|path| create_private_folder(path))?;
+        if_present(fs::remove_file(site.folder.join(STATE_LINK)))?;
+        std::os::unix::fs::symlink(state, site.folder.join(STATE_LINK))?;
         write_private(&site.guest_program(), guest_program)?;
         fs::set_permissions(site.guest_program(), fs::Permissions::from_mode(0o755))?;
         Ok(site)
@@ -111,6 +131,13 @@ pub fn own_name(install: &InstallId) -> String {
 
 fn run_folder(install: &InstallId) -> PathBuf {
     Path::new(RUN).join(install.as_str())
+}
+
+/// The state folder of another home with the same install, as a backup or a copy makes, if that one
+/// is what the host's mounts and boxes belong to.
+pub fn other_state(install: &InstallId, state: &Path) -> Option<PathBuf> {
+    let owner = run_folder(install).join(STATE_LINK).canonicalize().ok()?;
+    (owner != state.canonicalize().ok()?).then_some(owner)
 }
 
 pub fn claimed_slot(install: &InstallId) -> Result<Option<Slot>> {

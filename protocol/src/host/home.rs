@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::model::Failure;
+
 pub const VARIABLE: &str = "BB_BOX_HOME";
 
 #[derive(Clone, Debug)]
@@ -60,6 +62,27 @@ impl Home {
 pub fn create_private_folder(path: &Path) -> Result<()> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     made.with_context(|| format!("cannot make the folder {}", path.display()))
+}
+
+/// Makes a private folder that a purge may delete whole. `marker` is the first file that goes in it.
+pub fn claim_folder(path: &Path, marker: &Path) -> Result<()> {
+    create_private_folder(path)?;
+    // A write that was cut short leaves one of these.
+    let is_foreign =
+        |entry: fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".tmp");
+    if !marker.exists() && fs::read_dir(path)?.flatten().any(is_foreign) {
+        let message = format!(
+            "{} holds files, and not BB Box's {}",
+            path.display(),
+            marker.file_name().unwrap_or_default().display()
+        );
+        return Err(Failure::refused(
+            message,
+            "Set BB_BOX_HOME to a folder of its own. If this is one, put back a backup.",
+        )
+        .into());
+    }
+    Ok(())
 }
 
 /// Replaces a file with mode 0600. A power cut leaves the old content or the new.

@@ -1,7 +1,11 @@
 //! A box's cgroup, on version 1 or 2. The box's systemd may make groups below it, but the files that
 //! hold its limits stay the host's.
 
-use std::fs;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -123,50 +127,84 @@ impl Cgroup {
             .any(|path| Path::new(path).starts_with(format!("/{}", self.path)))
     }
 
-    /// This group and all below it in every hierarchy, the deepest first.
-    fn tree(&self) -> impl Iterator<Item = PathBuf> {
-        let walks =
-            self.folders().flat_map(|folder| walkdir::WalkDir::new(folder).contents_first(true));
-        walks.flatten().filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+    /// Visits this group and all below it in every hierarchy, the deepest first.
+    fn visit(&self, mut act: impl FnMut(&Path)) {
+        for folder in self.folders() {
+            // A group that goes away meanwhile cuts the walk short. Callers try again.
+            visit_below(&folder, &mut act).ok();
+            act(&folder);
+        }
     }
 
     /// On version 1 a frozen process, as `docker pause` leaves, does not die until it is thawed.
     pub fn thaw(&self) {
-        for state in
-            self.tree().map(|folder| folder.join("freezer.state")).filter(|state| state.exists())
-        {
-            fs::write(state, "THAWED").ok();
-        }
+        self.visit(thaw_group);
     }
 
     pub fn kill_and_remove(&self) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
-            let busy: Vec<_> =
-                self.tree().filter(|folder| if_present(fs::remove_dir(folder)).is_err()).collect();
-            if busy.is_empty() {
+            self.visit(|group| {
+                if if_present(fs::remove_dir(group)).is_err() {
+                    kill_members(group);
+                    thaw_group(group);
+                }
+            });
+            if !self.folders().any(|folder| folder.exists()) {
                 return Ok(());
             }
             ensure!(Instant::now() < deadline, "processes in the cgroup {} do not end", self.path);
-            for members in busy
-                .iter()
-                .filter_map(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok())
-            {
-                members
-                    .lines()
-                    .filter_map(|pid| pid.parse().ok())
-                    .for_each(|pid| self.kill_member(pid));
-            }
-            self.thaw();
             std::thread::sleep(Duration::from_millis(10));
         }
     }
+}
 
-    fn kill_member(&self, pid: u32) {
-        let pidfd = Pid::from_raw(pid.cast_signed())
-            .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        if let Some(pidfd) = pidfd.filter(|_| self.holds(pid)) {
-            pidfd_send_signal(pidfd, Signal::KILL).ok();
+/// A box can nest groups deeper than any path can name, so this moves one handle down and up.
+fn visit_below(top: &Path, act: &mut impl FnMut(&Path)) -> io::Result<()> {
+    let within = |folder: &File| PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+    let groups_in = |folder: &File| -> io::Result<Vec<OsString>> {
+        let entries = fs::read_dir(within(folder))?.flatten();
+        Ok(entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| entry.file_name())
+            .collect())
+    };
+    let mut here = File::open(top)?;
+    let mut unvisited = groups_in(&here)?;
+    let mut way_back = Vec::new();
+    loop {
+        if let Some(name) = unvisited.pop() {
+            here = File::open(within(&here).join(&name))?;
+            way_back.push((name, std::mem::replace(&mut unvisited, groups_in(&here)?)));
+        } else if let Some((name, siblings)) = way_back.pop() {
+            (here, unvisited) = (File::open(within(&here).join(".."))?, siblings);
+            act(&within(&here).join(name));
+        } else {
+            return Ok(());
         }
+    }
+}
+
+fn thaw_group(group: &Path) {
+    File::options()
+        .write(true)
+        .open(group.join("freezer.state"))
+        .and_then(|mut state| state.write_all(b"THAWED"))
+        .ok();
+}
+
+fn kill_members(group: &Path) {
+    let members = || -> Vec<Pid> {
+        let listed = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+        listed.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    };
+    let opened: Vec<_> = members()
+        .into_iter()
+        .filter_map(|pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?)))
+        .collect();
+    // A number that is still listed had not gone to another process when it was opened.
+    let still: HashSet<_> = members().into_iter().collect();
+    for (_, pidfd) in opened.iter().filter(|(pid, _)| still.contains(pid)) {
+        pidfd_send_signal(pidfd, Signal::KILL).ok();
     }
 }
