@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use bb_box_tests::{Rig, cases, wait_until};
+use bb_box_tests::{Rig, cases, tool, wait_until};
 
 use crate::inspect::cgroup_file;
 
@@ -21,6 +21,7 @@ fn a_box_keeps_to_its_size() {
         it_cannot_raise_its_own_limits,
         a_resize_applies_without_a_restart_and_a_restore_takes_it_back,
         the_disk_limit_holds_in_a_fork,
+        the_disk_limit_holds_once_replaced_disks_are_freed,
         a_full_box_can_be_saved_restarted_and_emptied,
         the_pool_grows_ahead_of_its_boxes_with_no_holes,
     );
@@ -101,6 +102,28 @@ fn the_disk_limit_holds_in_a_fork(rig: &Rig) {
     assert_eq!(rig.fork("one", "small", "two")["size"]["diskGib"], 1);
     assert_disk_is_limited(rig, "two");
     assert!(!can_hold_in_memory(rig, "two", 300));
+}
+
+fn the_disk_limit_holds_once_replaced_disks_are_freed(rig: &Rig) {
+    let pool = rig.pool().display().to_string();
+    // Some kernels lose count as they free a disk that was replaced just after a take.
+    for _ in 0..3 {
+        rig.take("two", "fresh");
+        rig.ok(&["snapshot", "restore", "two", "fresh", "--replace", "--no-undo"]);
+        for what in ["filesystem", "subvolume", "filesystem"] {
+            tool(&format!("btrfs {what} sync {pool}"));
+        }
+        rig.ok(&["snapshot", "delete", "two", "fresh"]);
+    }
+    let uuid = tool(&format!("findmnt --noheadings --output UUID {pool}"));
+    let lost_count = format!("/sys/fs/btrfs/{uuid}/qgroups/inconsistent");
+    wait_until("the quotas count", || {
+        !fs::read_to_string(&lost_count).is_ok_and(|flag| flag == "1\n")
+    });
+    // Each fits alone, so only a count that follows writes refuses the second.
+    rig.run("two", "fallocate --length 300M first && sync -f .");
+    assert!(!rig.succeeds("two", "fallocate --length 300M second"));
+    rig.run("two", "rm -f first second; sync -f .");
 }
 
 fn a_full_box_can_be_saved_restarted_and_emptied(rig: &Rig) {

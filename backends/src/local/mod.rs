@@ -35,8 +35,8 @@ use crate::{Backend, blocking};
 
 pub const BACKEND_ID: &str = "local";
 
-/// How often the pool's free space is looked at while boxes run and may be filling it.
-const GROWTH_CHECK: Duration = Duration::from_millis(500);
+/// How often the pool's free space and quotas are looked at while boxes run and may be filling it.
+const POOL_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Local {
     storage: Arc<Storage>,
@@ -67,7 +67,9 @@ impl Local {
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(Arc::clone(&network).keep_firewall());
-        upkeep.spawn(keep_pool_ahead(Arc::clone(&storage), Arc::clone(&containers)));
+        for chore in [Storage::grow_ahead, Storage::mend_quotas] {
+            upkeep.spawn(tend_pool(chore, Arc::clone(&storage), Arc::clone(&containers)));
+        }
         Ok(Self { abilities: abilities(&storage)?, storage, network, containers, _upkeep: upkeep })
     }
 
@@ -116,15 +118,19 @@ fn abilities(storage: &Storage) -> Result<Abilities> {
     })
 }
 
-async fn keep_pool_ahead(storage: Arc<Storage>, containers: Arc<Containers>) {
+async fn tend_pool(
+    chore: fn(&Storage) -> Result<()>,
+    storage: Arc<Storage>,
+    containers: Arc<Containers>,
+) {
     loop {
         containers.until_any_runs().await;
         let storage = Arc::clone(&storage);
-        if let Err(error) = blocking(move || storage.grow_ahead()).await {
-            tracing::warn!("could not grow the pool: {error:#}");
-            tokio::time::sleep(20 * GROWTH_CHECK).await;
+        if let Err(error) = blocking(move || chore(&storage)).await {
+            tracing::warn!("could not tend the pool: {error:#}");
+            tokio::time::sleep(20 * POOL_CHECK).await;
         }
-        tokio::time::sleep(GROWTH_CHECK).await;
+        tokio::time::sleep(POOL_CHECK).await;
     }
 }
 

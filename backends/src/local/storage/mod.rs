@@ -108,6 +108,17 @@ impl Storage {
         self.file.as_ref().map_or(Ok(()), PoolFile::grow_ahead)
     }
 
+    /// Makes disk limits hold again. A filesystem of the person's is left to them.
+    pub fn mend_quotas(&self) -> Result<()> {
+        if self.file.is_some() && self.quotas.as_ref().is_some_and(Quotas::have_lost_count) {
+            tracing::info!(
+                "the kernel has lost count of the pool's quotas, so they are counted again"
+            );
+            Quotas::recount(&self.pool)?;
+        }
+        Ok(())
+    }
+
     /// Writes out every box's data.
     pub fn flush(&self) -> Result<()> {
         rustix::fs::syncfs(File::open(&self.pool)?).context("cannot flush the pool")

@@ -33,13 +33,19 @@ impl Quotas {
         // Newer kernels stop counting, and so stop enforcing limits, after a large deletion. Kernels
         // without this file never do.
         fs::write(quotas.0.join("drop_subtree_threshold"), COUNT_EVERY_DELETION).ok();
-        if is_new
-            || fs::read_to_string(quotas.0.join("inconsistent"))
-                .is_ok_and(|flag| flag.trim() == "1")
-        {
-            program::run("btrfs", &[&"quota", &"rescan", &"-w", &filesystem])?;
+        if is_new || quotas.have_lost_count() {
+            Self::recount(filesystem)?;
         }
         Ok(quotas)
+    }
+
+    /// The kernel may give up as it frees a deleted subvolume, and then counts no further write.
+    pub fn have_lost_count(&self) -> bool {
+        fs::read_to_string(self.0.join("inconsistent")).is_ok_and(|flag| flag.trim() == "1")
+    }
+
+    pub fn recount(filesystem: &Path) -> Result<()> {
+        program::run("btrfs", &[&"quota", &"rescan", &"-w", &filesystem]).map(drop)
     }
 
     /// As of the last commit.
