@@ -105,8 +105,12 @@ fn write_resolvers(root: &Root, network: &Network) -> Result<()> {
     root.write(PATH, text, Style::EACH_BOOT)
 }
 
+/// An old snapshot may hold an older program in the link's place.
 fn install_identity_command(root: &Root) -> Result<()> {
-    IDENTITY_COMMANDS
-        .iter()
-        .try_for_each(|path| if root.exists(path)? { Ok(()) } else { root.link(path, PROGRAM) })
+    for path in IDENTITY_COMMANDS {
+        if !root.metadata(path)?.is_some_and(|found| found.is_symlink()) {
+            root.link(path, PROGRAM)?;
+        }
+    }
+    Ok(())
 }

@@ -47,6 +47,7 @@ fn the_reset_removes_credentials_and_leaves_the_source_alone(rig: &Rig) {
         &format!(
             "set -e; echo work >work; mkdir -p .bb-machines/main; echo log >.bb-machines/main/daemon.log
             for file in {CREDENTIALS}; do echo host-17 | sudo install -D /dev/stdin $file; done
+            sudo cp --remove-destination /bin/false /usr/local/bin/bb-box-identity
             sudo ssh-keygen -q -t ecdsa -N '' -f /etc/ssh/ssh_host_ecdsa_key"
         ),
     );
@@ -59,7 +60,8 @@ fn the_reset_removes_credentials_and_leaves_the_source_alone(rig: &Rig) {
     assert_eq!(rig.run("fork", "cat work .bb-machines/main/daemon.log"), "work\nlog");
     assert_share_nothing(rig, "fork", "source");
     assert_eq!(identity_of(rig, "source"), identity);
-    let status = rig.run("fork", "bb-box-identity status");
+    // The snapshot holds another program under this name, as an old one may.
+    let status = rig.run("fork", "/usr/local/bin/bb-box-identity status");
     assert!(
         ["boot=reset", "marker=matches", "pending=no"].iter().all(|line| status.contains(line)),
         "{status}"
@@ -192,6 +194,8 @@ fn linked_folders_do_not_lead_to_the_hosts_files(rig: &Rig) {
     rig.take("odd", "linked-state");
     rig.fork("odd", "linked-state", "odd-fork");
     assert!(outside.join("identity").exists());
+    rig.run("odd", "ln -s chromium .config/chromium");
+    assert!(text(&rig.take("odd", "looped")["notForkSafe"]).contains("chromium"));
     link("/etc/bb-box");
     assert!(text(&rig.take("odd", "linked-marker")["notForkSafe"]).contains("missing"));
 }

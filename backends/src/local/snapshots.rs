@@ -19,7 +19,9 @@ impl Snapshots for Local {
             let disk = storage.disk(&id)?;
             let root = disk.confined()?;
             let status = identity::status(&root, &network::evidence(&id), disk.facts.verdict);
-            Ok(ForkSafety::judge(&status, identity::fingerprints(&root)))
+            // What cannot be searched here would fail the reset of every fork.
+            let searched = identity::identifying_files(&root).map_err(|error| format!("{error:#}"));
+            Ok(ForkSafety::judge(&status, searched.and(identity::fingerprints(&root))))
         })
         .await
     }

@@ -18,7 +18,7 @@ pub use self::evidence::Evidence;
 pub(crate) use self::machine::make_missing;
 pub use self::marker::Source;
 pub use self::reading::{fingerprints, read, status};
-pub use self::reset::prepare_image;
+pub use self::reset::{identifying_files, prepare_image};
 
 /// The thread's access file, under a home folder.
 pub const ACCESS_FILE: &str = ".config/bb-box/env";

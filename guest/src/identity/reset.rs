@@ -11,7 +11,8 @@ use super::{LOG, PENDING, decide, machine, traces};
 use crate::Root;
 use crate::root::Style;
 
-fn identifying_files(root: &Root) -> Result<Vec<PathBuf>> {
+/// All that a reset removes.
+pub fn identifying_files(root: &Root) -> Result<Vec<PathBuf>> {
     let traces = traces::find(root)?.into_iter().map(|trace| trace.path);
     Ok(traces.chain(machine::files(root)?).collect())
 }
