@@ -20,6 +20,7 @@ fn run_behaves_as_the_command_itself_would() {
         it_runs_as_the_box_user_in_the_chosen_folder,
         large_binary_input_comes_back_unchanged,
         a_command_may_ignore_its_input,
+        piped_input_ends_on_a_terminal_too,
         output_streams_before_the_command_ends,
         signals_reach_the_command,
         a_signal_overtakes_input_that_is_not_read,
@@ -97,6 +98,13 @@ fn a_command_may_ignore_its_input(rig: &Rig) {
     assert_eq!(never_closed.status(), Some(3));
 }
 
+fn piped_input_ends_on_a_terminal_too(rig: &Rig) {
+    fs::write(rig.scratch("unfinished"), "no newline").unwrap();
+    let mut count = rig.command(&["run", "one", "--tty", "--timeout-seconds=60", "wc -c"]);
+    let printed = Call::ok(count.stdin(File::open(rig.scratch("unfinished")).unwrap()));
+    assert!(printed.trim().ends_with("10"), "{printed:?}");
+}
+
 fn output_streams_before_the_command_ends(rig: &Rig) {
     let mut command =
         Background::start(rig.command(&["run", "one", "printf early; cat"]).stdin(Stdio::piped()));
@@ -148,7 +156,7 @@ fn a_timeout_ends_even_a_command_that_ignores_signals(rig: &Rig) {
         "run",
         "one",
         "--timeout-seconds=2",
-        "trap '' HUP TERM INT; sudo sleep 1001; :",
+        "sudo timeout 2000 sleep 1001 & (trap '' HUP TERM INT; sleep 1001); :",
     ]);
     assert_eq!(call.status, 124, "{call:#?}");
     wait_until("the command has ended", || !rig.succeeds("one", "pgrep -fx 'sleep 1001'"));

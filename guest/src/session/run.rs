@@ -1,12 +1,13 @@
 //! Runs a command on pipes or on a terminal.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bb_box_protocol::wire::session::{CHUNK, Output, Program, Signal, Terminal, Window};
@@ -20,8 +21,8 @@ use crate::account::{Account, USER};
 use crate::{Root, admit};
 
 /// How long a command has to end after its client went away.
-const HANGUP_GRACE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
-const AT_ONCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+const HANGUP_GRACE: Duration = Duration::from_secs(3);
+const AT_ONCE: Duration = Duration::ZERO;
 
 /// More than a pipe or a terminal can hold, so a command's last output is all within this.
 const BUFFERED_CHUNKS: usize = 64;
@@ -76,7 +77,9 @@ pub fn run(
     let mut input =
         channel.listen(move |control| steer(control, pid, &watched, master.as_ref()))?;
     std::thread::Builder::new().spawn(move || {
-        io::copy(&mut io::BufReader::with_capacity(CHUNK, &mut input), &mut stdin)
+        io::copy(&mut io::BufReader::with_capacity(CHUNK, &mut input), &mut stdin)?;
+        // A terminal cannot be half closed. The first Ctrl-D may only end an unfinished line.
+        stdin.write_all(if terminal.is_some() { b"\x04\x04" } else { b"" })
     })?;
 
     // What the command left running keeps its output open, and must not die of a closed pipe.
@@ -162,19 +165,21 @@ fn ends_of(child: &mut Child, master: Option<&File>) -> Result<(File, Vec<Stream
     Ok((file(child.stdin.take().map(Into::into))?, streams))
 }
 
-fn is_readable(fd: impl AsFd, within: &Timespec) -> bool {
-    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(within)).is_ok_and(|ready| ready > 0)
+fn is_readable(fd: impl AsFd, within: Duration) -> bool {
+    let within = Timespec::try_from(within).ok();
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], within.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
     // Once the command has ended, what it left in the background is on its own.
-    if is_readable(pidfd, &AT_ONCE) {
+    if is_readable(pidfd, AT_ONCE) {
         return;
     }
     let signal = match control {
         Control::Resize(window) => {
             return master.into_iter().for_each(|master| resize(master, window));
         }
+        Control::Disconnected if master.is_none() => return end_session(group),
         Control::Signal(Signal::Hangup) | Control::Disconnected => process::Signal::HUP,
         Control::Signal(Signal::Interrupt) => process::Signal::INT,
         Control::Signal(Signal::Quit) => process::Signal::QUIT,
@@ -183,9 +188,27 @@ fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
         Control::Signal(Signal::User2) => process::Signal::USR2,
     };
     process::kill_process_group(group, signal).ok();
-    if matches!(control, Control::Disconnected) && !is_readable(pidfd, &HANGUP_GRACE) {
+    if matches!(control, Control::Disconnected) && !is_readable(pidfd, HANGUP_GRACE) {
         process::kill_process_group(group, process::Signal::KILL).ok();
     }
+}
+
+/// Ends all of an abandoned command, with the parts that made process groups of their own.
+fn end_session(leader: Pid) {
+    let members = || {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+            .filter(move |pid| process::getsid(Some(*pid)) == Ok(leader))
+    };
+    let signal_all = |signal| {
+        for pid in members() {
+            process::kill_process(pid, signal).ok();
+        }
+    };
+    signal_all(process::Signal::HUP);
+    std::thread::sleep(HANGUP_GRACE);
+    signal_all(process::Signal::KILL);
 }
 
 /// Sends output until the command has ended and all that it wrote is sent. Returns the streams that
@@ -195,7 +218,7 @@ fn relay(mut streams: Vec<Stream>, pidfd: &OwnedFd, sender: &Sender) -> Result<V
     let mut pass_on = |streams: &mut Vec<Stream>| {
         let mut sent_any = false;
         streams.retain_mut(|stream| {
-            if !is_readable(&stream.file, &AT_ONCE) {
+            if !is_readable(&stream.file, AT_ONCE) {
                 return true;
             }
             // A terminal reports its end as an error.
@@ -207,7 +230,7 @@ fn relay(mut streams: Vec<Stream>, pidfd: &OwnedFd, sender: &Sender) -> Result<V
         });
         sent_any
     };
-    while !is_readable(pidfd, &AT_ONCE) {
+    while !is_readable(pidfd, AT_ONCE) {
         let files = streams.iter().map(|stream| stream.file.as_fd()).chain([pidfd.as_fd()]);
         let mut waits: Vec<_> =
             files.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
