@@ -9,9 +9,10 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bb_box_guest::PROGRAM;
 use bb_box_protocol::host::home::if_present;
+use bb_box_protocol::model::Failure;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
@@ -172,6 +173,7 @@ fn power_off_signal() -> Signal {
 /// The guest gets a listening socket as its stdin, so it can be reached from its first moment and
 /// the box sees no path of the host's.
 fn runc_with_listener(folder: &Path, arguments: &[&str]) -> Result<()> {
+    const NEXT: &str = "If the box's own files are the cause, restore an earlier snapshot.";
     if_present(fs::remove_file(folder.join(SOCKET)))?;
     let listener = OwnedFd::from(UnixListener::bind(folder.join(SOCKET))?);
     let log = folder.join("runc.log");
@@ -188,10 +190,11 @@ fn runc_with_listener(folder: &Path, arguments: &[&str]) -> Result<()> {
         .is_ok_and(|pidfd| ends_within(pidfd, RUNC_DEADLINE));
     if !in_time {
         runc.kill().and_then(|()| runc.wait())?;
-        bail!(
+        let message = format!(
             "runc did not finish within {} s, as when the box's /etc/passwd or /etc/group is a FIFO",
             RUNC_DEADLINE.as_secs()
         );
+        return Err(Failure::failed(message, NEXT).into());
     }
     if runc.wait()?.success() {
         return Ok(());
@@ -199,5 +202,6 @@ fn runc_with_listener(folder: &Path, arguments: &[&str]) -> Result<()> {
     let log = fs::read_to_string(log).unwrap_or_default();
     let last: serde_json::Value =
         log.lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default();
-    bail!("{}", last["msg"].as_str().unwrap_or("runc failed without a message"))
+    Err(Failure::failed(last["msg"].as_str().unwrap_or("runc failed without a message"), NEXT)
+        .into())
 }
