@@ -4,14 +4,14 @@ use std::net::UdpSocket;
 
 use bb_box_tests::{Call, Namespace, Rig, enter_own_network, test_image};
 
-/// Answers one query for a name under `.test` with 203.0.113.7, and ignores all others.
+/// Answers one query for `site.test` with 203.0.113.7, and ignores all others, such as the agent's.
 fn answer_once(socket: &UdpSocket) {
     const HEADER: usize = 12;
     const RECORD: &[u8] = b"\xc0\x0c\0\x01\0\x01\0\0\0\0\0\x04\xcb\0\x71\x07";
     socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     let mut query = [0; 512];
     while let Ok((length, client)) = socket.recv_from(&mut query) {
-        if query[..length].ends_with(b"\x04test\0\0\x01\0\x01") {
+        if query[..length].ends_with(b"\x04site\x04test\0\0\x01\0\x01") {
             let counts = b"\x81\x80\0\x01\0\x01\0\0\0\0";
             let reply = [&query[..2], counts, &query[HEADER..length], RECORD].concat();
             socket.send_to(&reply, client).unwrap();
