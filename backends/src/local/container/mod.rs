@@ -19,6 +19,9 @@ pub use self::process::{Container, Stage};
 use super::site::{self, Site};
 use crate::blocking;
 
+const INOTIFY_LIMIT: &str = "/proc/sys/fs/inotify/max_user_instances";
+const INOTIFY_INSTANCES: u32 = 1024;
+
 pub struct Containers {
     site: Arc<Site>,
     cgroup: Cgroup,
@@ -31,6 +34,9 @@ impl Containers {
     pub fn find(site: Arc<Site>) -> Result<Arc<Self>> {
         let cgroup = Cgroup::top(&site::own_name(&site.install))?;
         cgroup.create_as_parent().context("cannot make the boxes' cgroup")?;
+        if let Err(error) = allow_inotify_instances() {
+            tracing::warn!("cannot raise {INOTIFY_LIMIT}: {error:#}");
+        }
         let containers = Arc::new(Self {
             site,
             cgroup,
@@ -99,6 +105,14 @@ impl Containers {
         });
         container
     }
+}
+
+/// Each box's systemd takes about seven of the host root's, so the usual 128 would end at 18 boxes.
+fn allow_inotify_instances() -> Result<()> {
+    if fs::read_to_string(INOTIFY_LIMIT)?.trim().parse::<u32>()? < INOTIFY_INSTANCES {
+        fs::write(INOTIFY_LIMIT, INOTIFY_INSTANCES.to_string())?;
+    }
+    Ok(())
 }
 
 /// The folder goes last, so that the next agent tries again if this fails.
