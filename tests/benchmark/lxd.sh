@@ -8,9 +8,10 @@ unpacked=$1
 prefix=$2
 
 remove_cgroups() {
-    find /sys/fs/cgroup -depth -type d -path "*/lxc.*.$prefix*" -delete
+    local find=(find /sys/fs/cgroup -ignore_readdir_race -depth -type d)
     # All of LXC shares this one, and makes it again when it needs it.
-    find /sys/fs/cgroup -maxdepth 2 -type d -name lxc.pivot -delete 2>/dev/null || true
+    "${find[@]}" -name lxc.pivot -delete 2>/dev/null || true
+    "${find[@]}" -path "*/lxc.*.$prefix*" -delete
 }
 
 if (($$ != 1)); then
