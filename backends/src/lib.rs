@@ -4,6 +4,8 @@
 //! Every action can be repeated: it finds its own earlier work, whole or half done, and finishes it.
 //! When it returns, its effect survives a power cut.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod guest_client;
 pub mod local;
 mod program;

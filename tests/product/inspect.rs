@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bb_box_tests::Rig;
+use rustix::process::Pid;
 use serde_json::Value;
 
 /// In a box's shell, the ID of the guest program's server.
@@ -41,6 +42,20 @@ pub fn cgroup_file(rig: &Rig, name: &str, [old, new]: [&str; 2]) -> PathBuf {
     };
     let install = hierarchy.join(format!("bb-box-{}", rig.install_id()));
     only_folder_in(&install, &id_of(rig, name)).join(file)
+}
+
+pub fn cgroup_of(rig: &Rig, name: &str) -> PathBuf {
+    cgroup_file(rig, name, ["pids.max"; 2]).parent().unwrap().to_owned()
+}
+
+/// With those of the groups below it. A group may go while it is read.
+pub fn processes_in(cgroup: &Path) -> Vec<Pid> {
+    let own = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let below = cgroup.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    own.lines()
+        .filter_map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .chain(below.filter(|path| path.is_dir()).flat_map(|group| processes_in(&group)))
+        .collect()
 }
 
 /// Waits, as what a restore replaced is cleared away after it returns.

@@ -1,5 +1,8 @@
 //! The whole product on real boxes, through the CLI. Each test has its own home and network.
 
+mod access;
+mod boxes;
+mod conformance;
 mod copy;
 mod dns;
 mod docker;

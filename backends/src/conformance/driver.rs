@@ -1,0 +1,154 @@
+//! A backend's actions, each done twice and checked against its inventory.
+
+use anyhow::{Context, Result, bail, ensure};
+use bb_box_protocol::model::{
+    BoxId, BoxLabel, Capture, InstallId, Owner, Size, SnapshotId, SnapshotLabel, Taker,
+};
+use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner};
+use bb_box_protocol::wire::frame;
+use bb_box_protocol::wire::link::{Inventory, Power};
+use bb_box_protocol::wire::session::{Input, Output, Program, Session};
+
+use crate::{Backend, Progress};
+
+const SIZE: Size = Size { cores: 1, memory_mib: 512, disk_gib: 8 };
+const LABEL_TIME: &str = "2027-01-02T03:04:05Z";
+
+pub struct Driver<'a> {
+    pub backend: &'a dyn Backend,
+    pub progress: Progress,
+    install: &'a InstallId,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(backend: &'a dyn Backend, install: &'a InstallId) -> Self {
+        Self { backend, progress: Progress::default(), install }
+    }
+
+    pub fn new_label(&self, name: &str) -> Result<BoxLabel> {
+        Ok(BoxLabel {
+            install: self.install.clone(),
+            id: BoxId::random(&mut rand::rng()),
+            name: name.parse()?,
+            owner: Owner::Thread("conformance".parse()?),
+            kind: self.backend.abilities().kinds.into_iter().next().context("it offers no kind")?,
+            size: SIZE,
+            created_at: LABEL_TIME.parse()?,
+            forked_from: None,
+        })
+    }
+
+    pub fn new_snapshot_label(&self, source: &BoxLabel) -> Result<SnapshotLabel> {
+        Ok(SnapshotLabel {
+            id: SnapshotId::random(&mut rand::rng()),
+            source: source.clone(),
+            name: "first".parse()?,
+            note: None,
+            taken_at: LABEL_TIME.parse()?,
+            taker: Taker::Person,
+            undo: false,
+            memory: false,
+            kept_until: None,
+        })
+    }
+
+    /// The inventory in a fixed order, and without sizes, which may change by themselves.
+    pub async fn holdings(&self) -> Result<Inventory> {
+        let mut inventory = self.backend.inventory().await?;
+        inventory.guests.sort_by_key(|guest| guest.label.id.to_string());
+        inventory.snapshots.sort_by_key(|snapshot| snapshot.label.id.to_string());
+        inventory.snapshots.iter_mut().for_each(|snapshot| snapshot.size = None);
+        Ok(inventory)
+    }
+
+    /// Returns the repeat's result.
+    pub async fn twice<T>(&self, what: &str, action: impl AsyncFn() -> Result<T>) -> Result<T> {
+        action().await.with_context(|| format!("{what} failed"))?;
+        let first = self.holdings().await?;
+        let result = action().await.with_context(|| format!("a repeated {what} failed"))?;
+        let second = self.holdings().await?;
+        ensure!(first == second, "a repeated {what} changed {first:?} to {second:?}");
+        Ok(result)
+    }
+
+    /// Checks that the inventory lists the guest once, with this very label.
+    pub async fn expect_power(&self, label: &BoxLabel, runs: bool) -> Result<()> {
+        let mut listed = self.backend.inventory().await?.guests;
+        listed.retain(|guest| guest.label.id == label.id);
+        ensure!(
+            matches!(&listed[..], [one] if one.label == *label && (one.power == Power::Running) == runs),
+            "{label:?} should be {}, and the inventory lists {listed:?}",
+            if runs { "running" } else { "stopped" }
+        );
+        Ok(())
+    }
+
+    pub async fn create(&self, label: &BoxLabel, source: &Source) -> Result<()> {
+        self.twice("create", async || self.backend.create(label, source, &self.progress).await)
+            .await
+    }
+
+    pub async fn start(&self, label: &BoxLabel) -> Result<Boot> {
+        let admission = Some(Admission { arm: true, set_clock: false });
+        let start = async || self.backend.start(label, admission, &self.progress).await;
+        let boot = self.twice("start", start).await?;
+        ensure!(boot.size == label.size, "its size reads back as {}", boot.size);
+        self.expect_power(label, true).await?;
+        Ok(boot)
+    }
+
+    pub async fn stop(&self, label: &BoxLabel, manner: StopManner) -> Result<()> {
+        self.twice("stop", async || self.backend.stop(&label.id, manner).await).await?;
+        self.expect_power(label, false).await
+    }
+
+    pub async fn destroy(&self, label: &BoxLabel) -> Result<()> {
+        self.twice("destroy", async || self.backend.destroy(&label.id).await).await
+    }
+
+    pub async fn take(&self, label: &SnapshotLabel) -> Result<HeldSnapshot> {
+        let id = &label.source.id;
+        self.twice("flush", async || self.backend.flush(id).await).await?;
+        let capture = Capture { unflushed: None, fork_safety: self.backend.fork_safety(id).await? };
+        let take = async || self.backend.take(label, capture.clone(), &self.progress).await;
+        let held = self.twice("take", take).await?;
+        ensure!(
+            held.complete && held.label == *label && held.capture == capture,
+            "it took {held:?}"
+        );
+        Ok(held)
+    }
+
+    pub async fn delete(&self, id: &SnapshotId) -> Result<()> {
+        self.twice("delete", async || self.backend.delete(id).await).await
+    }
+
+    pub async fn write(&self, label: &BoxLabel, word: &str) -> Result<()> {
+        self.run(label, &format!("printf {word} >file")).await.map(drop)
+    }
+
+    pub async fn expect_file(&self, label: &BoxLabel, word: &str) -> Result<()> {
+        let found = self.run(label, "cat file").await?;
+        ensure!(found == word, "its file holds {found:?}, not {word:?}");
+        Ok(())
+    }
+
+    /// Returns the script's stdout.
+    pub async fn run(&self, label: &BoxLabel, script: &str) -> Result<String> {
+        let program = Program::Script(script.to_owned());
+        let session = Session::Run { program, directory: None, terminal: None };
+        let mut stream = self.backend.open(&label.id, session).await?;
+        frame::write(&mut stream, &Input::End).await?;
+        let mut stdout = Vec::new();
+        loop {
+            match frame::read(&mut stream).await? {
+                Output::Stdout(bytes) => stdout.extend(bytes.into_vec()),
+                Output::Exit(0) => return Ok(String::from_utf8(stdout)?),
+                end @ (Output::Exit(_) | Output::Failed(_)) => {
+                    bail!("`{script}` ended with {end:?}")
+                }
+                Output::Stderr(_) | Output::StdoutEnd | Output::Credit => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! What every backend must do, checked through its traits alone. The suite reads a backend's
+//! abilities and never its name. It does each action twice, and the repeat must change nothing.
+
+mod driver;
+
+use anyhow::{Context, Result, ensure};
+use bb_box_protocol::model::{
+    BoxLabel, ForkSafety, InstallId, OperationId, RestoreMethod, Size, SnapshotId, SnapshotLabel,
+    Verdict,
+};
+use bb_box_protocol::wire::command::{Source, StopManner, Survivor};
+use bb_box_protocol::wire::link::Inventory;
+
+use self::driver::Driver;
+use crate::Backend;
+
+/// The backend must hold nothing of this install, and holds nothing after a pass. Returns each check
+/// that its abilities rule out, with why.
+pub async fn check(backend: &dyn Backend, install: &InstallId) -> Result<Vec<String>> {
+    let driver = Driver::new(backend, install);
+    let abilities = backend.abilities();
+    let mut skipped = Vec::new();
+    ensure!(backend.inventory().await? == Inventory::default(), "the backend is not empty");
+    let room = backend.room().await?;
+    ensure!(room.used < room.capacity, "the backend has no room: {room:?}");
+
+    let mut guest = driver.new_label("source")?;
+    power(&driver, &guest).await.context("power")?;
+    let snapshot = take(&driver, &guest).await.context("take")?;
+    resize(&driver, &mut guest).await.context("resize")?;
+    match abilities.memory_snapshots {
+        Ok(()) => take_memory(&driver, &guest).await.context("memory")?,
+        Err(why) => skipped.push(format!("memory snapshots: {why}")),
+    }
+    match abilities.restore {
+        Ok(method) => restore(&driver, &guest, &snapshot, method).await.context("restore")?,
+        Err(why) => skipped.push(format!("restores: {why}")),
+    }
+    missing_things(&driver).await.context("missing things")?;
+    fork(&driver, &guest, &snapshot).await.context("fork")?;
+
+    let left = backend.inventory().await?;
+    ensure!(left == Inventory::default(), "the backend still holds {left:?}");
+    Ok(skipped)
+}
+
+async fn power(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
+    driver.create(guest, &Source::StandardImage).await?;
+    driver.expect_power(guest, false).await?;
+    driver.backend.flush(&guest.id).await.context("a stopped guest has nothing to flush")?;
+    ensure!(driver.run(guest, "true").await.is_err(), "a stopped guest ran a command");
+
+    let first = driver.start(guest).await?;
+    for manner in [StopManner::Shutdown, StopManner::AtOnce] {
+        driver.write(guest, &format!("{manner:?}")).await?;
+        driver.backend.flush(&guest.id).await?;
+        driver.stop(guest, manner).await?;
+        let identity = driver.start(guest).await?.identity;
+        ensure!(identity.status.boot == Verdict::Kept, "a restart said {}", identity.status.boot);
+        ensure!(identity.fingerprints == first.identity.fingerprints, "its identity changed");
+        driver.expect_file(guest, &format!("{manner:?}")).await?;
+    }
+    Ok(())
+}
+
+async fn take(driver: &Driver<'_>, guest: &BoxLabel) -> Result<SnapshotLabel> {
+    let mut label = driver.new_snapshot_label(guest)?;
+    driver.write(guest, "saved").await?;
+    let held = driver.take(&label).await?;
+    let least = driver.backend.abilities().least_reset_version;
+    ensure!(
+        matches!(held.capture.fork_safety, ForkSafety::Safe { reset_version, .. } if reset_version >= least),
+        "an armed guest's snapshot is {:?}",
+        held.capture.fork_safety
+    );
+    driver.expect_power(guest, true).await?;
+
+    // A late repeat must adopt the snapshot, and not save this. The restore and the fork would see it.
+    driver.write(guest, "later").await?;
+    driver.take(&label).await?;
+
+    label.name = "../$(any) \"text\"\n😀".parse()?;
+    label.note = Some("n".repeat(1024).parse()?);
+    label.kept_until = Some("2999-12-31".parse()?);
+    driver.twice("relabel", async || driver.backend.relabel(&label).await).await?;
+    let listed = driver.backend.inventory().await?.snapshots;
+    ensure!(
+        matches!(&listed[..], [one] if one.label == label && one.capture == held.capture),
+        "the inventory lists {listed:?}"
+    );
+    Ok(label)
+}
+
+async fn resize(driver: &Driver<'_>, guest: &mut BoxLabel) -> Result<()> {
+    guest.size = Size { memory_mib: guest.size.memory_mib + 512, ..guest.size };
+    guest.name = "renamed".parse()?;
+    driver.twice("resize", async || driver.backend.resize(guest).await).await?;
+    driver.start(guest).await?;
+    let hostname = driver.run(guest, "uname -n").await?;
+    ensure!(
+        hostname.trim() == "renamed",
+        "a running guest, admitted again, is called {hostname:?}"
+    );
+    driver.stop(guest, StopManner::Shutdown).await?;
+    driver.start(guest).await?;
+    let used = driver.backend.usage(&guest.id).await?.memory;
+    ensure!(used.is_none_or(|used| used <= guest.size.memory()), "it uses {used:?} of memory");
+    Ok(())
+}
+
+async fn take_memory(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
+    let label = SnapshotLabel { memory: true, ..driver.new_snapshot_label(guest)? };
+    driver.take(&label).await?;
+    driver.expect_power(guest, true).await?;
+    driver.delete(&label.id).await
+}
+
+async fn restore(
+    driver: &Driver<'_>,
+    guest: &BoxLabel,
+    snapshot: &SnapshotLabel,
+    method: RestoreMethod,
+) -> Result<()> {
+    let survivors = match method {
+        RestoreMethod::ReplaceGuest => &[Survivor::Previous, Survivor::Restored][..],
+        RestoreMethod::InPlace => &[Survivor::Restored],
+    };
+    let (backend, restored) = (driver.backend, &snapshot.source);
+    for &keep in survivors {
+        let restore = OperationId::random(&mut rand::rng());
+        let roll_back =
+            async || backend.rollback(restored, &snapshot.id, &restore, &driver.progress).await;
+        driver.stop(guest, StopManner::AtOnce).await?;
+        driver.twice("rollback", roll_back).await?;
+        driver.expect_power(restored, false).await?;
+        let verdict = driver.start(restored).await?.identity.status.boot;
+        ensure!(verdict == Verdict::Kept, "the restored guest's boot said {verdict}");
+        driver.expect_file(restored, "saved").await?;
+        driver.write(restored, "restored").await?;
+
+        driver
+            .twice("settle", async || backend.settle_restore(&guest.id, &restore, keep).await)
+            .await?;
+        let (survivor, text) = match keep {
+            Survivor::Previous => (guest, "later"),
+            Survivor::Restored => (restored, "restored"),
+        };
+        driver.expect_power(survivor, keep == Survivor::Restored).await?;
+        driver.start(survivor).await?;
+        driver.expect_file(survivor, text).await?;
+    }
+    Ok(())
+}
+
+async fn missing_things(driver: &Driver<'_>) -> Result<()> {
+    let (backend, absent) = (driver.backend, driver.new_label("absent")?);
+    let before = driver.holdings().await?;
+    let snapshot = driver.new_snapshot_label(&absent)?;
+    ensure!(driver.start(&absent).await.is_err(), "a missing guest started");
+    ensure!(driver.take(&snapshot).await.is_err(), "a missing guest was saved");
+    ensure!(backend.relabel(&snapshot).await.is_err(), "a missing snapshot was relabelled");
+    let source = Source::Snapshot(snapshot.id);
+    ensure!(driver.create(&absent, &source).await.is_err(), "a missing snapshot was forked");
+    driver.destroy(&absent).await?;
+    driver.delete(&SnapshotId::random(&mut rand::rng())).await?;
+    ensure!(driver.holdings().await? == before, "the inventory changed");
+    Ok(())
+}
+
+/// The source goes before the fork is made, and the snapshot before the fork boots.
+async fn fork(driver: &Driver<'_>, source: &BoxLabel, snapshot: &SnapshotLabel) -> Result<()> {
+    let (backend, fork) = (driver.backend, driver.new_label("fork")?);
+    let ForkSafety::Safe { fingerprints: theirs, .. } = backend.fork_safety(&source.id).await?
+    else {
+        anyhow::bail!("the source is no longer fork-safe");
+    };
+    driver.destroy(source).await?;
+    driver.create(&fork, &Source::Snapshot(snapshot.id.clone())).await?;
+    driver.delete(&snapshot.id).await?;
+
+    let boot = async || backend.start(&fork, None, &driver.progress).await;
+    let identity = driver.twice("start without an admission", boot).await?.identity;
+    ensure!(identity.status.boot == Verdict::Reset, "its boot said {}", identity.status.boot);
+    ensure!(identity.marker_is_own, "its marker is not its own");
+    let own = identity.fingerprints.map_err(anyhow::Error::msg)?;
+    ensure!(own.machine_id != theirs.machine_id, "it has its source's machine ID");
+    ensure!(
+        !own.host_keys.iter().any(|key| theirs.host_keys.contains(key)),
+        "it has its source's key"
+    );
+
+    driver.start(&fork).await?;
+    driver.expect_file(&fork, "saved").await?;
+    driver.destroy(&fork).await
+}
