@@ -144,7 +144,7 @@ fn a_fork_whose_reset_cannot_finish_is_refused_and_released(rig: &Rig) {
     let before = held();
 
     let refusal =
-        rig.refused(&["snapshot", "fork", "stuck", "base", "--name=copy"], 1, "tailnet node");
+        rig.refused(&["snapshot", "fork", "stuck", "base", "--name=copy"], 1, "its reset failed");
     assert!(refusal.stderr.contains("tailscaled.state"), "{refusal:#?}");
     assert_eq!(held(), before);
     assert_eq!(events(rig, "stuck"), ["fork-asked", "fork-failed"]);

@@ -39,8 +39,22 @@ fn allowed_cores(rig: &Rig) -> u64 {
     quota.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 100_000
 }
 
+/// Frees what was deleted, and waits out the recount that may follow, during which no limit holds.
+fn settle_quotas(rig: &Rig) {
+    let pool = rig.pool().display().to_string();
+    for what in ["filesystem", "subvolume", "filesystem"] {
+        tool(&format!("btrfs {what} sync {pool}"));
+    }
+    let uuid = tool(&format!("findmnt --noheadings --output UUID {pool}"));
+    let lost_count = format!("/sys/fs/btrfs/{uuid}/qgroups/inconsistent");
+    wait_until("the quotas count", || {
+        !fs::read_to_string(&lost_count).is_ok_and(|flag| flag == "1\n")
+    });
+}
+
 #[track_caller]
 fn assert_disk_is_limited(rig: &Rig, name: &str) {
+    settle_quotas(rig);
     let call = rig.call(&["run", name, TOO_MUCH]);
     assert!(call.stderr.contains("Disk quota exceeded"), "{call:#?}");
     rig.run(name, "fallocate --length 50M fits && rm fits");
@@ -105,21 +119,14 @@ fn the_disk_limit_holds_in_a_fork(rig: &Rig) {
 }
 
 fn the_disk_limit_holds_once_replaced_disks_are_freed(rig: &Rig) {
-    let pool = rig.pool().display().to_string();
     // Some kernels lose count as they free a disk that was replaced just after a take.
     for _ in 0..3 {
         rig.take("two", "fresh");
         rig.ok(&["snapshot", "restore", "two", "fresh", "--replace", "--no-undo"]);
-        for what in ["filesystem", "subvolume", "filesystem"] {
-            tool(&format!("btrfs {what} sync {pool}"));
-        }
+        settle_quotas(rig);
         rig.ok(&["snapshot", "delete", "two", "fresh"]);
     }
-    let uuid = tool(&format!("findmnt --noheadings --output UUID {pool}"));
-    let lost_count = format!("/sys/fs/btrfs/{uuid}/qgroups/inconsistent");
-    wait_until("the quotas count", || {
-        !fs::read_to_string(&lost_count).is_ok_and(|flag| flag == "1\n")
-    });
+    settle_quotas(rig);
     // Each fits alone, so only a count that follows writes refuses the second.
     rig.run("two", "fallocate --length 300M first && sync -f .");
     assert!(!rig.succeeds("two", "fallocate --length 300M second"));
