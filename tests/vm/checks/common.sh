@@ -21,6 +21,7 @@ checksum_of_work() {
 
 # All on this machine that an install could leave behind.
 traces() {
+    sudo udevadm settle
     findmnt --list --noheadings --output TARGET | { grep bb-box || true; }
     sudo losetup --list --noheadings
     ip -oneline link | cut -d ' ' -f 2
