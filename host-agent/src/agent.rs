@@ -11,8 +11,9 @@ use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Delivery, Event, Hello, Reply, Request, Welcome};
 use bb_box_protocol::wire::{handshake, session};
 
-use crate::commands::{Commands, Ticket};
+use crate::commands::{Approach, Commands, Ticket};
 use crate::journal::Journal;
+use crate::perform::{look_for, perform};
 
 pub struct Agent {
     backends: BTreeMap<BackendId, Arc<dyn Backend>>,
@@ -64,6 +65,7 @@ impl Agent {
             }
             Request::Acknowledge(id) => return self.commands.acknowledge(id),
             Request::Inventory(backend) => {
+                self.commands.until_orphans_end().await;
                 async { self.backend(&backend)?.inventory().await }.await.map(Reply::Inventory)
             }
             Request::Room(backend) => {
@@ -102,9 +104,15 @@ impl Agent {
         delivery: Delivery,
         stream: &mut dyn Duplex,
     ) -> Result<Reply> {
-        let submitted = self
-            .backend(&envelope.backend)
-            .and_then(|backend| self.commands.submit(run, envelope, delivery, backend));
+        let submitted = self.backend(&envelope.backend).and_then(|backend| {
+            let command = envelope.command.clone();
+            self.commands.submit(run, envelope, delivery, |approach| async move {
+                match approach {
+                    Approach::Perform(progress) => perform(&*backend, &command, &progress).await,
+                    Approach::LookFor => look_for(&*backend, &command).await,
+                }
+            })
+        });
         let Ticket { mut progress, mut outcome } = match submitted {
             Ok(Some(ticket)) => ticket,
             Ok(None) => return Ok(Reply::Superseded),

@@ -1,18 +1,20 @@
 //! Runs each command at most once at a time, and answers a repeat with what the first one did.
 
-use std::collections::{HashMap, VecDeque};
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bb_box_backends::{Backend, Progress};
+use bb_box_backends::Progress;
 use bb_box_protocol::model::{CommandId, Failure};
-use bb_box_protocol::wire::command::{Envelope, Outcome};
+use bb_box_protocol::wire::command::{Done, Envelope, Outcome};
 use bb_box_protocol::wire::link::{Delivery, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::journal::{Entry, Journal};
-use crate::perform;
 
 /// How many acknowledged commands are still known by ID, to stop a copy that arrives late.
 const REMEMBERED: usize = 1024;
@@ -22,8 +24,26 @@ pub struct Commands(Mutex<State>);
 struct State {
     journal: Journal,
     last_run: u64,
-    running: HashMap<CommandId, Ticket>,
+    running: BTreeMap<CommandId, Ticket>,
+    /// Running commands that the controller has no record of, and so will never acknowledge.
+    orphans: BTreeSet<CommandId>,
     acknowledged: VecDeque<CommandId>,
+}
+
+impl State {
+    fn forget(&mut self, id: CommandId) -> Result<()> {
+        self.journal.forget(&id)?;
+        self.acknowledged.truncate(REMEMBERED - 1);
+        self.acknowledged.push_front(id);
+        Ok(())
+    }
+}
+
+/// What is to be done about a command that has no outcome yet.
+pub enum Approach {
+    Perform(Progress),
+    /// Its moment has passed, so only the host can say whether it happened.
+    LookFor,
 }
 
 /// Lets any number of callers follow one command.
@@ -45,7 +65,8 @@ impl Commands {
         Ok(Self(Mutex::new(State {
             journal,
             last_run,
-            running: HashMap::new(),
+            running: BTreeMap::new(),
+            orphans: BTreeSet::new(),
             acknowledged: VecDeque::new(),
         })))
     }
@@ -61,27 +82,37 @@ impl Commands {
             return Ok(());
         }
         state.last_run = welcome.run;
+        let is_unwanted = |id: &CommandId| !welcome.pending.contains(id);
+        state.orphans = state.running.keys().filter(|id| is_unwanted(id)).cloned().collect();
         state.journal.set_last_run(welcome.run)?;
-        let unwanted =
-            |id: &&CommandId| !welcome.pending.contains(id) && !state.running.contains_key(id);
-        state.journal.ids()?.iter().filter(unwanted).try_for_each(|id| state.journal.forget(id))
+        let mut ids = state.journal.ids()?;
+        ids.retain(|id| is_unwanted(id) && !state.running.contains_key(id));
+        ids.into_iter().try_for_each(|id| state.forget(id))
+    }
+
+    /// Waits out the work that a controller with lost records knows nothing of. It would rebuild
+    /// them from a host that is still changing, and set new work against the old.
+    pub async fn until_orphans_end(&self) {
+        let orphans: Vec<_> = {
+            let state = self.0.lock();
+            state.orphans.iter().filter_map(|id| state.running.get(id).cloned()).collect()
+        };
+        for mut orphan in orphans {
+            orphan.outcome.wait_for(Option::is_some).await.ok();
+        }
     }
 
     pub fn acknowledge(&self, id: CommandId) -> Result<()> {
-        let mut state = self.0.lock();
-        state.journal.forget(&id)?;
-        state.acknowledged.truncate(REMEMBERED - 1);
-        state.acknowledged.push_front(id);
-        Ok(())
+        self.0.lock().forget(id)
     }
 
     /// Begins the command, joins it, or recalls it. `None` if it comes too late to count.
-    pub fn submit(
+    pub fn submit<Work: Future<Output = Result<Done>> + Send + 'static>(
         self: &Arc<Self>,
         run: u64,
         envelope: Envelope,
         delivery: Delivery,
-        backend: Arc<dyn Backend>,
+        work: impl FnOnce(Approach) -> Work,
     ) -> Result<Option<Ticket>> {
         let mut state = self.0.lock();
         if run < state.last_run || state.acknowledged.contains(&envelope.id) {
@@ -107,14 +138,12 @@ impl Commands {
         let (progress, outcome) = (Progress::default(), watch::Sender::new(None));
         let ticket = Ticket { progress: progress.subscribe(), outcome: outcome.subscribe() };
         state.running.insert(envelope.id.clone(), ticket.clone());
+        let work = work(if only_look { Approach::LookFor } else { Approach::Perform(progress) });
         let this = Arc::clone(self);
         // Its own task, as the work must go on when the link drops.
         tokio::spawn(async move {
-            let result = match only_look {
-                true => perform::look_for(&*backend, &envelope.command).await,
-                false => perform::perform(&*backend, &envelope.command, &progress).await,
-            };
-            outcome.send_replace(Some(this.end(&envelope, result.map_err(Failure::from))));
+            let result = work.await.map_err(Failure::from);
+            outcome.send_replace(Some(this.end(&envelope, result)));
         });
         Ok(Some(ticket))
     }
@@ -124,8 +153,12 @@ impl Commands {
             tracing::warn!("{} failed: {failure}", envelope.id);
         }
         let mut state = self.0.lock();
+        let recorded = match state.orphans.remove(&envelope.id) {
+            true => state.forget(envelope.id.clone()),
+            false => state.journal.record(envelope, Some(&outcome)),
+        };
         // The entry then stays begun, and a repeat settles it from the host.
-        if let Err(error) = state.journal.record(envelope, Some(&outcome)) {
+        if let Err(error) = recorded {
             tracing::error!("cannot record how {} ended: {error:#}", envelope.id);
         }
         state.running.remove(&envelope.id);
