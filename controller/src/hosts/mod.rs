@@ -3,7 +3,7 @@
 mod host;
 pub(crate) mod quic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,7 +13,8 @@ use bb_box_protocol::model::{Failure, HostName};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::handshake;
 use bb_box_protocol::wire::link::{Event, Hello, Welcome};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub(crate) use self::host::Host;
@@ -23,24 +24,51 @@ use crate::Controller;
 /// How long after the controller's start a call waits for a host, whose agent is dialling again.
 const RECONNECT_GRACE: Duration = Duration::from_secs(4);
 
+type Online = BTreeMap<HostName, Arc<Host>>;
+
 pub(crate) struct Hosts {
-    online: watch::Sender<BTreeMap<HostName, Arc<Host>>>,
+    online: Mutex<Online>,
+    /// Unlike a `watch`, it wakes its waiters in order, so that a simulated run can be replayed.
+    changed: Notify,
     /// This controller run's number. An agent refuses commands of earlier runs.
     run: AtomicU64,
+    /// The hosts that this process has given its run number.
+    welcomed: Mutex<BTreeSet<HostName>>,
     started: Instant,
 }
 
 impl Hosts {
     pub fn new(run: u64) -> Self {
-        Self { online: watch::Sender::default(), run: run.into(), started: Instant::now() }
+        Self {
+            online: Mutex::default(),
+            changed: Notify::new(),
+            run: run.into(),
+            welcomed: Mutex::default(),
+            started: Instant::now(),
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<Host>> {
-        self.online.borrow().values().cloned().collect()
+        self.online.lock().values().cloned().collect()
     }
 
     pub fn if_online(&self, name: &HostName) -> Option<Arc<Host>> {
-        self.online.borrow().get(name).cloned()
+        self.online.lock().get(name).cloned()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Online)) {
+        change(&mut self.online.lock());
+        self.changed.notify_waiters();
+    }
+
+    async fn until<T>(&self, find: impl Fn(&Online) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = find(&self.online.lock()) {
+                return found;
+            }
+            changed.await;
+        }
     }
 
     pub async fn when_online(&self, name: &HostName) -> Arc<Host> {
@@ -48,21 +76,13 @@ impl Hosts {
     }
 
     pub async fn when_one_is(&self, is_wanted: impl Fn(&Host) -> bool) -> Arc<Host> {
-        let mut changes = self.online.subscribe();
-        loop {
-            if let Some(host) = self.all().into_iter().find(|host| is_wanted(host)) {
-                return host;
-            }
-            changes.changed().await.ok();
-        }
+        self.until(|hosts| hosts.values().find(|host| is_wanted(host)).cloned()).await
     }
 
     /// Waits until this link is no longer the host's.
     pub async fn when_replaced(&self, host: &Arc<Host>) {
-        let is_current = |hosts: &BTreeMap<_, Arc<Host>>| {
-            hosts.get(&host.name).is_some_and(|current| Arc::ptr_eq(current, host))
-        };
-        self.online.subscribe().wait_for(|hosts| !is_current(hosts)).await.ok();
+        let is_this = |other: &Arc<Host>| Arc::ptr_eq(other, host);
+        self.until(|hosts| (!hosts.get(&host.name).is_some_and(is_this)).then_some(())).await;
     }
 
     /// Runs reads of the hosts, and again whenever an agent restarts under them.
@@ -87,13 +107,8 @@ impl Hosts {
 
     /// Waits for the first host, only just after a restart.
     pub async fn reach_any(&self) -> Vec<Arc<Host>> {
-        let mut changes = self.online.subscribe();
-        tokio::time::timeout_at(
-            self.started + RECONNECT_GRACE,
-            changes.wait_for(|hosts| !hosts.is_empty()),
-        )
-        .await
-        .ok();
+        let first = self.until(|hosts| (!hosts.is_empty()).then_some(()));
+        tokio::time::timeout_at(self.started + RECONNECT_GRACE, first).await.ok();
         self.all()
     }
 }
@@ -112,11 +127,14 @@ impl Controller {
         if let Some(earlier) = self.hosts.if_online(&name) {
             earlier.close();
         }
-        // A controller that lost its database learns here how far its runs had come.
-        if hello.last_run > self.hosts.run.load(Ordering::Relaxed) {
+        // A controller that lost its database learns here how far its runs had come. Its own
+        // number is then in use too, unless the host has that number from this very process.
+        let is_new = !self.hosts.welcomed.lock().contains(&name);
+        if hello.last_run.saturating_add(is_new.into()) > self.hosts.run.load(Ordering::Relaxed) {
             let run = self.database.write(|records| records.begin_run(hello.last_run))?;
             self.hosts.run.fetch_max(run, Ordering::Relaxed);
         }
+        self.hosts.welcomed.lock().insert(name.clone());
         let run = self.hosts.run.load(Ordering::Relaxed);
         let operations = self.database.read(|records| records.unfinished_operations())?;
         let pending = operations
@@ -126,7 +144,7 @@ impl Controller {
         frame::write(&mut control, &Welcome { run, pending: pending.collect() }).await?;
 
         let host = Arc::new(Host::new(name.clone(), hello, run, link));
-        self.hosts.online.send_modify(|hosts| drop(hosts.insert(name.clone(), Arc::clone(&host))));
+        self.hosts.change(|hosts| drop(hosts.insert(name.clone(), Arc::clone(&host))));
         tracing::info!("the host {name} is connected");
         let events = async {
             while let Ok(Event::GuestStopped) = frame::read(&mut control).await {
@@ -134,12 +152,13 @@ impl Controller {
             }
         };
         tokio::select! {
+            biased;
             () = events => {}
             () = self.keep_sweeping(&host) => {}
             () = host.closed() => {}
         }
         host.close();
-        self.hosts.online.send_modify(|hosts| hosts.retain(|_, other| !Arc::ptr_eq(other, &host)));
+        self.hosts.change(|hosts| hosts.retain(|_, other| !Arc::ptr_eq(other, &host)));
         tracing::info!("the host {name} is gone");
         Ok(())
     }

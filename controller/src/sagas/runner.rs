@@ -41,8 +41,8 @@ impl Runner {
     /// `delivery` is `Repeat` for an operation that an earlier run began.
     pub async fn run(mut self, mut delivery: Delivery) {
         loop {
-            let (host, outcome) = self.deliver(delivery).await;
-            let command = self.operation.pending.envelope.id.clone();
+            let (host, outcome) = self.deliver(&mut delivery).await;
+            let (command, was_momentary) = (self.envelope().id.clone(), self.is_momentary());
             let ended = self.record(outcome).await;
             self.controller.underway.note_change();
             if let Some(standing) = &ended {
@@ -52,21 +52,34 @@ impl Runner {
             if ended.is_some() || !self.wait_if_stuck().await {
                 return self.controller.underway.remove(&self.operation, &host);
             }
-            delivery = Delivery::First;
+            // Two momentary steps in a row share their moment, so an interruption of the first spoils
+            // the second: a stop long after its flush would lose the writes in between.
+            if !(was_momentary && self.is_momentary()) {
+                delivery = Delivery::First;
+            }
         }
+    }
+
+    fn envelope(&self) -> &Envelope {
+        &self.operation.pending.envelope
+    }
+
+    fn is_momentary(&self) -> bool {
+        self.envelope().command.is_momentary()
     }
 
     fn show_progress(&self, progress: String) {
         self.standing.send_replace(Standing::Running { progress });
     }
 
-    async fn deliver(&self, mut delivery: Delivery) -> (Arc<Host>, Outcome) {
+    /// Leaves `delivery` as `Repeat` if there was an interruption.
+    async fn deliver(&self, delivery: &mut Delivery) -> (Arc<Host>, Outcome) {
         let (hosts, name, pending) =
             (&self.controller.hosts, &self.operation.host, &self.operation.pending);
         loop {
             if hosts.if_online(name).is_none() {
                 // The moment that the command was meant for is passing.
-                delivery = Delivery::Repeat;
+                *delivery = Delivery::Repeat;
                 self.show_progress(format!("Waiting for the host {name}"));
                 if timeout(CALLER_PATIENCE, hosts.when_online(name)).await.is_err() {
                     self.standing.send_replace(Standing::Failed(Failure::later(
@@ -77,11 +90,12 @@ impl Runner {
             }
             let host = hosts.when_online(name).await;
             self.show_progress(pending.progress.clone());
-            match host.command(&pending.envelope, delivery, |text| self.show_progress(text)).await {
+            match host.command(&pending.envelope, *delivery, |text| self.show_progress(text)).await
+            {
                 Ok(outcome) => return (host, outcome),
                 Err(error) => tracing::warn!("{} has no outcome yet: {error:#}", self.operation.id),
             }
-            delivery = Delivery::Repeat;
+            *delivery = Delivery::Repeat;
             timeout(RETRY_PAUSE, hosts.when_replaced(&host)).await.ok();
         }
     }
