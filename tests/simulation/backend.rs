@@ -1,0 +1,347 @@
+//! The backend that an agent process has for the simulated host. Each action takes time, and can be
+//! struck before its effect, half way through it, and after it.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use bb_box_backends::{Backend, Guests, Progress, Snapshots};
+use bb_box_protocol::model::*;
+use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
+use bb_box_protocol::wire::frame::Duplex;
+use bb_box_protocol::wire::link::{Inventory, Power, Usage};
+use bb_box_protocol::wire::session::Session;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::faults::{Fault, Point};
+use crate::machine::{Disk, Guest, Machine, Snapshot};
+use crate::process::unless;
+use crate::world::World;
+
+/// What a rollback in place leaves on a disk when it stops half way.
+const RUBBLE: u32 = u32::MAX;
+
+pub struct Simulated {
+    world: Arc<World>,
+    killed: CancellationToken,
+    started: Timestamp,
+}
+
+/// The first half of an action.
+type Half<'a> = &'a (dyn Fn(&mut Machine) -> Result<()> + Sync);
+
+impl Simulated {
+    pub fn new(world: &Arc<World>, killed: CancellationToken) -> Self {
+        world.machine.lock().guest_stopped = Arc::default();
+        Self { world: Arc::clone(world), killed, started: world.now() }
+    }
+
+    /// A killed agent gets no answer and has no effect.
+    async fn while_alive<T>(&self, work: impl Future<Output = T>) -> T {
+        match unless(&self.killed, work).await {
+            Some(done) => done,
+            None => pending().await,
+        }
+    }
+
+    async fn read<T>(&self, read: impl FnOnce(&mut Machine) -> Result<T>) -> Result<T> {
+        self.while_alive(async { read(&mut self.world.machine.lock()) }).await
+    }
+
+    async fn act<T>(
+        &self,
+        (action, id): (&'static str, &BoxId),
+        first_half: Option<Half<'_>>,
+        finish: impl FnOnce(&mut Machine) -> Result<T>,
+    ) -> Result<T> {
+        self.while_alive(async {
+            self.world.note(format_args!("host: {action} {id}"));
+            self.world.machine.lock().history.actions.push((action, id.clone()));
+            self.pass(Point::Before(action), action, id).await?;
+            if let Some(first_half) = first_half {
+                self.change(first_half)?;
+                self.pass(Point::Midway(action), action, id).await?;
+            }
+            let done = self.change(finish)?;
+            self.pass(Point::After(action), action, id).await.map(|()| done)
+        })
+        .await
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Machine) -> Result<T>) -> Result<T> {
+        let mut machine = self.world.machine.lock();
+        let result = change(&mut machine);
+        machine.note_changes();
+        result
+    }
+
+    async fn pass(&self, point: Point, action: &'static str, id: &BoxId) -> Result<()> {
+        self.world.pause(25..400).await;
+        if self.world.pass(point).await == Some(Fault::Fail) {
+            self.world.machine.lock().history.failed.insert((action, id.clone()));
+            bail!("the host could not {action}");
+        }
+        Ok(())
+    }
+}
+
+fn guest<'a>(machine: &'a mut Machine, id: &BoxId) -> Result<&'a mut Guest> {
+    machine.guests.get_mut(id).context("there is no such guest")
+}
+
+fn disk_in(machine: &Machine, id: &SnapshotId) -> Result<Disk> {
+    let snapshot = machine.snapshots.get(id).filter(|snapshot| snapshot.held.complete);
+    Ok(snapshot.context("there is no such snapshot")?.disk.clone())
+}
+
+fn kill(machine: &mut Machine, id: &BoxId) -> Result<()> {
+    machine.guests.get_mut(id).map(Guest::kill);
+    Ok(())
+}
+
+#[async_trait]
+impl Backend for Simulated {
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            kinds: vec!["linux".to_owned()],
+            restore: Ok(self.world.machine.lock().method),
+            memory_snapshots: Err("it holds disks only".to_owned()),
+            disk_limit: Ok(()),
+            forks_share_data: true,
+            price: None,
+            least_reset_version: RESET_VERSION,
+            largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
+        }
+    }
+
+    async fn inventory(&self) -> Result<Inventory> {
+        self.read(|machine| Ok(machine.inventory())).await
+    }
+
+    async fn room(&self) -> Result<Room> {
+        Ok(Room {
+            used: Bytes::gib(1),
+            capacity: Bytes::gib(10_000),
+            metadata_percent: None,
+            account: None,
+        })
+    }
+
+    fn guest_stopped(&self) -> Arc<Notify> {
+        Arc::clone(&self.world.machine.lock().guest_stopped)
+    }
+}
+
+#[async_trait]
+impl Guests for Simulated {
+    async fn create(&self, label: &BoxLabel, source: &Source, progress: &Progress) -> Result<()> {
+        let id = &label.id;
+        let begin_copy = |machine: &mut Machine| {
+            progress.send_replace("Copying".to_owned());
+            machine.scraps.insert(id.clone());
+            Ok(())
+        };
+        self.act(("create", id), Some(&begin_copy), |machine| {
+            if !machine.guests.contains_key(id) {
+                let disk = match source {
+                    Source::StandardImage => Disk::default(),
+                    Source::Snapshot(snapshot) => disk_in(machine, snapshot)?,
+                };
+                machine.history.guests_made += 1;
+                let [high, low] = machine.history.guests_made.to_be_bytes();
+                let address = [10, 0, high, low].into();
+                machine.guests.insert(id.clone(), Guest::new(label.clone(), disk, address));
+            }
+            machine.scraps.remove(id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn start(
+        &self,
+        label: &BoxLabel,
+        admission: Option<Admission>,
+        _: &Progress,
+    ) -> Result<Boot> {
+        let boot = |machine: &mut Machine| guest(machine, &label.id).map(Guest::boot);
+        self.act(("start", &label.id), Some(&boot), |machine| {
+            let guest = guest(machine, &label.id)?;
+            guest.boot();
+            guest.label = BoxLabel { size: guest.label.size, ..label.clone() };
+            Ok(guest.admit(admission))
+        })
+        .await
+    }
+
+    async fn stop(&self, id: &BoxId, manner: StopManner) -> Result<()> {
+        self.act(("stop", id), None, |machine| {
+            let guest = guest(machine, id)?;
+            if manner == StopManner::Shutdown && guest.power == Power::Running {
+                guest.disk.flush();
+                (guest.power, guest.is_admitted) = (Power::Off, false);
+            }
+            kill(machine, id)
+        })
+        .await
+    }
+
+    async fn resize(&self, label: &BoxLabel) -> Result<()> {
+        self.act(("resize", &label.id), None, |machine| {
+            guest(machine, &label.id).map(|guest| guest.label = label.clone())
+        })
+        .await
+    }
+
+    async fn destroy(&self, id: &BoxId) -> Result<()> {
+        self.act(("destroy", id), Some(&|machine| kill(machine, id)), |machine| {
+            machine.guests.remove(id);
+            machine.scraps.remove(id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn flush(&self, id: &BoxId) -> Result<()> {
+        self.act(("flush", id), None, |machine| guest(machine, id).map(|guest| guest.disk.flush()))
+            .await
+    }
+
+    async fn usage(&self, _: &BoxId) -> Result<Usage> {
+        Ok(Usage::default())
+    }
+
+    async fn open(&self, _: &BoxId, _: Session) -> Result<Box<dyn Duplex>> {
+        bail!("a simulated guest runs no programs")
+    }
+}
+
+#[async_trait]
+impl Snapshots for Simulated {
+    async fn fork_safety(&self, id: &BoxId) -> Result<ForkSafety> {
+        self.read(|machine| {
+            let fingerprints = guest(machine, id)?.disk.fingerprints();
+            Ok(ForkSafety::Safe { reset_version: RESET_VERSION, fingerprints })
+        })
+        .await
+    }
+
+    async fn take(
+        &self,
+        label: &SnapshotLabel,
+        capture: Capture,
+        _: &Progress,
+    ) -> Result<HeldSnapshot> {
+        let held = HeldSnapshot { label: label.clone(), capture, complete: false, size: None };
+        let begin = |machine: &mut Machine| {
+            if !label.undo && label.taken_at < self.started {
+                let wrong = format!("{} was taken after a crash, so of a later moment", label.id);
+                machine.history.wrongs.push(wrong);
+            }
+            let empty = Snapshot { held: held.clone(), disk: Disk::default() };
+            machine.snapshots.entry(label.id.clone()).or_insert(empty);
+            Ok(())
+        };
+        self.act(("take", &label.source.id), Some(&begin), |machine| {
+            let mut disk = guest(machine, &label.source.id)?.disk.clone();
+            disk.lose_unflushed();
+            let snapshot = machine.snapshots.get_mut(&label.id).context("it was deleted")?;
+            if !snapshot.held.complete {
+                (snapshot.disk, snapshot.held.complete) = (disk, true);
+                machine.history.taken.push(snapshot.clone());
+            }
+            Ok(snapshot.held.clone())
+        })
+        .await
+    }
+
+    async fn relabel(&self, label: &SnapshotLabel) -> Result<()> {
+        self.act(("relabel", &label.source.id), None, |machine| {
+            let snapshot = machine.snapshots.get_mut(&label.id);
+            snapshot.context("there is no such snapshot")?.held.label = label.clone();
+            Ok(())
+        })
+        .await
+    }
+
+    async fn rollback(
+        &self,
+        label: &BoxLabel,
+        snapshot: &SnapshotId,
+        restore: &OperationId,
+        progress: &Progress,
+    ) -> Result<()> {
+        let id = &label.id;
+        let begin_copy = |machine: &mut Machine| {
+            progress.send_replace("Copying".to_owned());
+            disk_in(machine, snapshot)?;
+            let (method, guest) = (machine.method, guest(machine, id)?);
+            ensure!(guest.power != Power::Running, "the box is still running");
+            match method {
+                RestoreMethod::InPlace => {
+                    guest.disk.writes = vec![RUBBLE];
+                    guest.disk.flush();
+                }
+                RestoreMethod::ReplaceGuest => drop(machine.scraps.insert(id.clone())),
+            }
+            Ok(())
+        };
+        self.act(("rollback", id), Some(&begin_copy), |machine| {
+            machine.scraps.remove(id);
+            let (method, disk) = (machine.method, disk_in(machine, snapshot)?);
+            let guest = guest(machine, id)?;
+            if method == RestoreMethod::InPlace {
+                *guest = Guest::new(label.clone(), disk, guest.address);
+            } else if guest.restore.as_ref() != Some(restore) {
+                *guest = Guest {
+                    restore: Some(restore.clone()),
+                    previous: Some(Box::new(guest.clone())),
+                    ..Guest::new(label.clone(), disk, guest.address)
+                };
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn settle_restore(
+        &self,
+        id: &BoxId,
+        restore: &OperationId,
+        keep: Survivor,
+    ) -> Result<()> {
+        self.act(("settle", id), None, |machine| {
+            machine.scraps.remove(id);
+            let guest = guest(machine, id)?;
+            match (guest.restore.as_ref() == Some(restore), keep) {
+                (true, Survivor::Restored) => guest.previous = None,
+                (true, Survivor::Previous) => {
+                    *guest = *guest.previous.take().context("the box has no earlier disk")?;
+                }
+                (false, Survivor::Restored) => bail!("the box has no disk from this restore"),
+                (false, Survivor::Previous) => {}
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn delete(&self, id: &SnapshotId) -> Result<()> {
+        let source = |machine: &mut Machine| {
+            Ok(machine.snapshots.get(id).map(|snapshot| snapshot.held.label.source.id.clone()))
+        };
+        let Some(source) = self.read(source).await? else { return Ok(()) };
+        let begin = |machine: &mut Machine| {
+            machine.snapshots.entry(id.clone()).and_modify(|found| found.held.complete = false);
+            Ok(())
+        };
+        self.act(("delete", &source), Some(&begin), |machine| {
+            machine.snapshots.remove(id);
+            Ok(())
+        })
+        .await
+    }
+}
