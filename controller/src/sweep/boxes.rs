@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{BoxState, Upkeep};
-use bb_box_protocol::model::BoxLabel;
+use bb_box_protocol::model::{BoxLabel, Owner};
 use bb_box_protocol::wire::link::{HeldGuest, Power};
 use jiff::SignedDuration;
 
@@ -28,7 +28,7 @@ impl Pass<'_> {
             .context("the host holds nothing of the box")?;
         let record = BoxRecord {
             since: self.now,
-            unmarked: !self.config.resets_identity_on(self.backend),
+            unmarked: label.owner == Owner::Spare || !self.config.resets_identity_on(self.backend),
             ..BoxRecord::new(
                 label.clone(),
                 self.host.clone(),
