@@ -106,6 +106,11 @@ impl Pass<'_> {
         record
             .revived_at
             .retain(|time| self.now.duration_since(*time) < SignedDuration::from_mins(1));
+        // An earlier sweep may have found the same fall, and been unable to start the box.
+        if record.revived_at.last().is_some_and(|counted| *counted > record.since) {
+            self.due.push((record.id().clone(), Upkeep::Revive));
+            return Ok(None);
+        }
         if record.revived_at.len() >= REVIVALS_PER_MINUTE {
             return Ok(Some((
                 BoxState::Failed,
