@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bb_box_host_agent::program::{SettingsChange, StartOrder, check};
@@ -39,17 +40,22 @@ impl Up {
             enrolment: enrolment().context("the controller wrote no enrolment")?,
             change,
         };
-        let is_current = order.change.is_empty()
-            && before.as_ref() == Some(&order.enrolment)
-            && Daemon::Agent.pid(&home)?.is_some();
-        if !is_current
-            && let status @ 1.. = as_root(&home, &["start"], &serde_json::to_vec(&order)?)?
-        {
-            return Ok(status);
-        }
-
-        let agent_pid = Daemon::Agent.pid(&home)?.map(|pid| pid.as_raw_pid().cast_unsigned());
-        let status = client.call(&GetStatus { wait_for_agent: agent_pid }).await?;
+        let mut is_current = order.change.is_empty() && before.as_ref() == Some(&order.enrolment);
+        let (status, agent_pid) = loop {
+            if !is_current
+                && let status @ 1.. = as_root(&home, &["start"], &serde_json::to_vec(&order)?)?
+            {
+                return Ok(status);
+            }
+            let pid = Daemon::Agent.pid(&home)?.map(|pid| pid.as_raw_pid().cast_unsigned());
+            let call = GetStatus { wait_for_agent: pid };
+            tokio::select! {
+                biased;
+                // One that was found running may have been on its way out.
+                gone = until_agent_is_gone(&home), if is_current => is_current = gone.map(|()| false)?,
+                status = client.call(&call) => break (status?, pid),
+            }
+        };
         let no_link = || {
             Failure::later(
                 "the agent has not reached the controller",
@@ -82,6 +88,13 @@ impl Up {
         }
         printed
     }
+}
+
+async fn until_agent_is_gone(home: &Home) -> Result<()> {
+    while Daemon::Agent.pid(home)?.is_some() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
 }
 
 /// Keeps `up` and `down` in one home from crossing.
