@@ -1,8 +1,8 @@
-//! Start, stop and resize. Each is one command that can be repeated.
+//! Start, stop and resize. Each is a command that can be repeated.
 
 use anyhow::Result;
 use bb_box_protocol::api::{BoxState, ResizePlan};
-use bb_box_protocol::model::{BoxId, BoxLabel, Size};
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, Size};
 use bb_box_protocol::wire::command::{Command, Outcome, StopManner};
 use serde::{Deserialize, Serialize};
 
@@ -84,11 +84,13 @@ impl Saga for Stop {
 pub struct Resize {
     id: BoxId,
     size: Size,
+    /// Why the old size is being put back. A resize that failed may have half happened.
+    failed: Option<Failure>,
 }
 
 impl Resize {
     pub fn begin(subject: &BoxRecord, plan: ResizePlan) -> Self {
-        Self { id: subject.id().clone(), size: plan.to }
+        Self { id: subject.id().clone(), size: plan.to, failed: None }
     }
 }
 
@@ -98,13 +100,18 @@ impl Saga for Resize {
     }
 
     fn step(&self, cx: &Context) -> Result<(Command, String)> {
-        let label = BoxLabel { size: self.size, ..cx.records.get_box(&self.id)?.label };
+        let old = cx.records.get_box(&self.id)?.label;
+        let label = if self.failed.is_some() { old } else { BoxLabel { size: self.size, ..old } };
         Ok((Command::Resize { label }, "Resizing the box".to_owned()))
     }
 
     fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {
-        if let Err(failure) = outcome {
+        if let Some(failure) = self.failed.take() {
             return Ok(Next::Failed(failure.during("the box was not resized")));
+        }
+        if let Err(failure) = outcome {
+            self.failed = Some(failure);
+            return Ok(Next::Step);
         }
         cx.change_box(&self.id, |record| record.label.size = self.size)?;
         cx.log(&self.id, "resized", format!("Resized to {}.", self.size))?;

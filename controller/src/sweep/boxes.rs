@@ -70,15 +70,16 @@ impl Pass<'_> {
                     "Found half started, and may be a fork that was never checked. Release it, or start it if it has worked before.",
                 ))
             }
-            (_, Some(Power::Running)) => {
-                self.due.extend((!is_admitted).then(|| (record.id().clone(), Upkeep::Revive)));
-                Some((Ready, "found", "Found running on its host."))
-            }
+            (_, Some(Power::Running)) => Some((Ready, "found", "Found running on its host.")),
             (_, Some(_)) => Some((Stopped, "found", "Found stopped on its host.")),
         };
         if let Some((state, _, text)) = change {
             record.enter(state, self.now);
             record.problem = (state == Failed).then(|| text.trim_end_matches('.').to_owned());
+        }
+        // Its start was cut off before its admission.
+        if record.state == Ready && power == Some(Power::Running) && !is_admitted {
+            self.due.push((record.id().clone(), Upkeep::Revive));
         }
         if record != before {
             self.records.save_box(&record)?;
