@@ -121,7 +121,7 @@ fn create(state: &Path) -> Result<()> {
     // On a copy-on-write host, each overwrite would otherwise need new space. Others refuse the flag.
     rustix::fs::ioctl_setflags(&file, IFlags::NOCOW).ok();
     allocate(&unfinished, size.0)?;
-    program::run("mkfs.btrfs", &[&"--quiet", &"--nodiscard", &"--label=bb-box", &unfinished])?;
+    program::run("mkfs.btrfs", &[&"--quiet", &"--nodiscard", &unfinished])?;
     file.sync_all()?;
     fs::rename(&unfinished, state.join(NAME))?;
     Ok(File::open(state)?.sync_all()?)
