@@ -14,6 +14,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const FILE_LIMIT: u64 = 1 << 20;
+const OPEN_ATTEMPTS: usize = 10_000;
 
 /// How many folder entries one `Root` lists in its life.
 const ENTRY_LIMIT: usize = 20_000;
@@ -53,7 +54,13 @@ impl Root {
     fn locate(&self, path: &Path, flags: OFlags) -> Result<Option<Handle>> {
         let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        match rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve) {
+        let open = || rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve);
+        // Any rename or mount on the whole machine makes the kernel give up on a path with `..` in it.
+        let mut attempts = std::iter::repeat_with(open).take(OPEN_ATTEMPTS);
+        match attempts
+            .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
+            .unwrap_or(Err(Errno::AGAIN))
+        {
             Ok(fd) => Ok(Some(Handle(fd.into()))),
             Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot reach {}", path.display())),
@@ -245,6 +252,23 @@ mod tests {
         assert!(root.read("/file").is_err());
         root.write("/file", "box", Style::DURABLE).unwrap();
         assert_eq!(fs::read_to_string(outside.join("secret")).unwrap(), "host");
+    }
+
+    #[test]
+    fn renames_elsewhere_do_not_fail_a_read() {
+        let temp = tempfile::tempdir().unwrap();
+        let [folder, one, other] = ["folder", "one", "other"].map(|name| temp.path().join(name));
+        fs::create_dir(&folder).unwrap();
+        fs::write(&one, "").unwrap();
+        let root = Root::open(temp.path()).unwrap();
+        let renaming = std::thread::spawn(move || {
+            (0..10_000)
+                .try_for_each(|_| fs::rename(&one, &other).and_then(|()| fs::rename(&other, &one)))
+        });
+        while !renaming.is_finished() {
+            assert!(root.exists("/folder/../folder").unwrap());
+        }
+        renaming.join().unwrap().unwrap();
     }
 
     #[test]
