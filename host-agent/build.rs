@@ -14,24 +14,30 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let target_folder =
         out.ancestors().nth(4).ok_or("OUT_DIR is not in a target folder")?.join("guest-build");
 
+    // The optimised build takes long, and a debug build is for a quick turn.
+    let profile = if env::var("PROFILE")? == "debug" { "guest-dev" } else { "guest" };
+
     // With --target, the flags spare build scripts and macros, which cannot be static.
     let status = Command::new(env::var("CARGO")?)
         .args([
             "build",
             "--locked",
             "--package=bb-box-guest",
-            "--profile=guest",
+            "--profile",
+            profile,
             "--target",
             &target,
             "--target-dir",
         ])
         .arg(&target_folder)
+        .env("CARGO_BUILD_BUILD_DIR", &target_folder)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {
         return Err("the guest program did not build".into());
     }
-    std::fs::copy(target_folder.join(target).join("guest/bb-box-guest"), out.join("bb-box-guest"))?;
+    let built = target_folder.join(target).join(profile).join("bb-box-guest");
+    std::fs::copy(built, out.join("bb-box-guest"))?;
     Ok(())
 }

@@ -8,8 +8,11 @@ use serde_json::Value;
 
 use crate::{Call, enter_own_network, wait_until};
 
-/// One of the product's programs, from the same build as the running test.
+/// One of the product's programs, from `BB_BOX_TEST_PROGRAMS` or the running test's own build.
 pub fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("BB_BOX_TEST_PROGRAMS") {
+        return Path::new(&folder).join(name);
+    }
     let test = std::env::current_exe().unwrap();
     let found =
         test.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.exists());
