@@ -14,6 +14,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let target_folder =
         out.ancestors().nth(4).ok_or("OUT_DIR is not in a target folder")?.join("guest-build");
 
+    // A lint links nothing, and may be for a system that this one cannot link for.
+    if cfg!(clippy) {
+        return Ok(std::fs::write(out.join("bb-box-guest"), "")?);
+    }
+
     // The optimised build takes long, and a debug build is for a quick turn.
     let profile = if env::var("PROFILE")? == "debug" { "guest-dev" } else { "guest" };
 
