@@ -20,7 +20,7 @@ use bb_box_protocol::model::{
 };
 use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
 use bb_box_protocol::wire::frame::Duplex;
-use bb_box_protocol::wire::link::{Inventory, Usage};
+use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
 use bb_box_protocol::wire::session::Session;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
@@ -70,6 +70,10 @@ pub trait Guests: Send + Sync {
 
 #[async_trait]
 pub trait Snapshots: Send + Sync {
+    async fn obstacles(&self, _: &BoxId) -> Result<Obstacles> {
+        Ok(Obstacles::default())
+    }
+
     /// Whether a snapshot of the guest, taken now, could be forked.
     async fn fork_safety(&self, id: &BoxId) -> Result<ForkSafety>;
 

@@ -74,6 +74,9 @@ impl Agent {
             Request::Inspect(backend, id) => {
                 async { self.backend(&backend)?.usage(&id).await }.await.map(Reply::Usage)
             }
+            Request::Obstacles(backend, id) => {
+                async { self.backend(&backend)?.obstacles(&id).await }.await.map(Reply::Obstacles)
+            }
             Request::Open(backend, id, request) => {
                 match async { self.backend(&backend)?.open(&id, request).await }.await {
                     Ok(guest) => {

@@ -111,6 +111,7 @@ impl Backend for Simulated {
             memory_snapshots: Err("it holds disks only".to_owned()),
             disk_limit: Ok(()),
             forks_share_data: true,
+            by_kind: Default::default(),
             price: None,
             least_reset_version: RESET_VERSION,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },

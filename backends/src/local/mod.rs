@@ -109,6 +109,7 @@ fn abilities(storage: &Storage) -> Result<Abilities> {
         disk_limit: storage.disk_limit(),
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
+        by_kind: Default::default(),
         price: None,
         largest: Size {
             cores: rustix::thread::sched_getaffinity(None)?.count(),

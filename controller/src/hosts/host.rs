@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bb_box_protocol::model::{Abilities, BackendId, BoxId, CommandId, Failure, HostName, Room};
 use bb_box_protocol::wire::command::{Envelope, Outcome};
 use bb_box_protocol::wire::frame::{self, Duplex};
-use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Reply, Request, Usage};
+use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage};
 use bb_box_protocol::wire::session::Session;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -167,6 +167,13 @@ impl Host {
     pub async fn usage(&self, backend: &BackendId, id: &BoxId) -> Result<Usage, Failure> {
         match self.ask(Request::Inspect(backend.clone(), id.clone()), READ_DEADLINE).await? {
             (Reply::Usage(usage), _) => Ok(usage),
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn obstacles(&self, backend: &BackendId, id: &BoxId) -> Result<Obstacles, Failure> {
+        match self.ask(Request::Obstacles(backend.clone(), id.clone()), LONG_READ_DEADLINE).await? {
+            (Reply::Obstacles(obstacles), _) => Ok(obstacles),
             _ => Err(silent(&self.name)),
         }
     }

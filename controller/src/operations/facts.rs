@@ -4,7 +4,7 @@ use anyhow::Result;
 use bb_box_protocol::api::{AcquireRequest, Change, OperationRequest, Plan, Upkeep};
 use bb_box_protocol::model::{BackendId, BoxId, Failure};
 use bb_box_protocol::wire::command::HeldSnapshot;
-use bb_box_protocol::wire::link::Usage;
+use bb_box_protocol::wire::link::{Obstacles, Usage};
 use futures_util::future::join_all;
 
 use super::holds::{self, Access};
@@ -24,6 +24,7 @@ pub struct BoxOnHost {
     id: BoxId,
     offer: Offer,
     usage: Usage,
+    obstacles: Obstacles,
     held: Vec<HeldSnapshot>,
 }
 
@@ -86,8 +87,14 @@ impl Controller {
             id: record.id().clone(),
             offer: Offer::of(&host, &record.backend).await?,
             usage: Usage::default(),
+            obstacles: Obstacles::default(),
             held: Vec::new(),
         };
+        if matches!(change, Change::Take(_) | Change::Restore(_))
+            && rules::require_guest(&record).is_ok()
+        {
+            facts.obstacles = host.obstacles(&record.backend, record.id()).await?;
+        }
         match change {
             Change::Resize(_) if rules::require_live(&record).is_ok() => {
                 facts.usage = host.usage(&record.backend, record.id()).await?
@@ -193,6 +200,7 @@ impl Controller {
             open_sessions: self.sessions.open_in(subject.id()),
             subject,
             usage: on_host.usage,
+            obstacles: on_host.obstacles.clone(),
             held: on_host.held.clone(),
             boxes: if matches!(change, Change::Fork(_)) {
                 records.live_boxes()?

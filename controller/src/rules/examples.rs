@@ -19,6 +19,7 @@ pub fn offer() -> Offer {
             disk_limit: Ok(()),
             least_reset_version: 10,
             forks_share_data: true,
+            by_kind: Default::default(),
             price: None,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
         },
@@ -51,6 +52,7 @@ pub fn facts() -> Facts {
         snapshots: Vec::new(),
         open_sessions: Vec::new(),
         usage: Default::default(),
+        obstacles: Default::default(),
         held: Vec::new(),
         boxes: Vec::new(),
     }

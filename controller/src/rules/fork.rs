@@ -46,6 +46,15 @@ fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
 }
 
 pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(), Failure> {
+    if let Some(why) = facts.kind_abilities().no_forks {
+        return Err(Failure::refused(
+            format!(
+                "the host {} makes no forks of {} boxes: {why}",
+                facts.offer.host, facts.subject.label.kind
+            ),
+            "`bb-box doctor` says what the host needs.",
+        ));
+    }
     let needed = facts.offer.abilities.least_reset_version;
     let why = match snapshot.capture.as_ref().map(|capture| &capture.fork_safety) {
         Some(ForkSafety::Safe { reset_version, .. }) if *reset_version >= needed => return Ok(()),

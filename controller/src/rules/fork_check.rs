@@ -1,13 +1,49 @@
 //! The check that a fork is another machine, made before it is handed over. Every item must be read
 //! and must pass.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use bb_box_protocol::model::{Fingerprints, MarkerState, Verdict};
+use bb_box_protocol::api::BoxState;
+use bb_box_protocol::model::{Fingerprints, KindAbilities, MarkerState, Taking, Verdict};
 use bb_box_protocol::wire::command::Boot;
 
-/// Returns what is wrong. `source` was read at the take; `others` are other boxes' addresses.
-pub fn problems(boot: &Boot, source: &Fingerprints, others: &[IpAddr]) -> Vec<String> {
+use crate::records::BoxRecord;
+
+/// Another box on the fork's host, with the address that it last had.
+pub struct Neighbour {
+    address: IpAddr,
+    is_source: bool,
+    /// It gave its lease back as it shut down, and gets another address when it starts.
+    has_let_go: bool,
+}
+
+/// Those of `boxes` whose address the fork could have been given.
+pub fn neighbours(
+    fork: &BoxRecord,
+    boxes: &[BoxRecord],
+    kinds: &BTreeMap<String, KindAbilities>,
+) -> Vec<Neighbour> {
+    let source = fork.label.forked_from.as_ref().map(|origin| &origin.box_id);
+    let describe = |other: &BoxRecord| {
+        // A box that is going may have given its address up already.
+        let is_settled =
+            !matches!(other.state, BoxState::Acquiring | BoxState::Releasing | BoxState::Gone);
+        let lets_go =
+            |kind: &KindAbilities| kind.leases_address && kind.taking != Taking::BySuspending;
+        Some(Neighbour {
+            address: other.address.filter(|_| is_settled && other.host == fork.host)?,
+            is_source: Some(other.id()) == source,
+            has_let_go: other.state == BoxState::Stopped
+                && other.backend == fork.backend
+                && kinds.get(&other.label.kind).is_some_and(lets_go),
+        })
+    };
+    boxes.iter().filter_map(describe).collect()
+}
+
+/// Returns what is wrong. `source` was read at the take.
+pub fn problems(boot: &Boot, source: &Fingerprints, others: &[Neighbour]) -> Vec<String> {
     let (reading, status) = (&boot.identity, &boot.identity.status);
     let mut found = Vec::new();
     let mut require =
@@ -55,10 +91,20 @@ pub fn problems(boot: &Boot, source: &Fingerprints, others: &[IpAddr]) -> Vec<St
     match &reading.addresses {
         Ok(held) => {
             require(held.contains(&boot.address), "it does not hold its own address");
-            require(
-                !held.iter().any(|address| others.contains(address)),
-                "it holds another box's address",
-            );
+            for other in others.iter().filter(|other| held.contains(&other.address)) {
+                require(other.has_let_go, "it holds another box's address");
+                if other.has_let_go && other.is_source {
+                    // The server would also give that address to a fork that asked as its source.
+                    require(
+                        source.dhcp_client_id.is_some(),
+                        "it has its source's last address, and the snapshot does not hold its source's DHCP client ID",
+                    );
+                    require(
+                        reading.fingerprints.as_ref().is_ok_and(|own| own.dhcp_client_id.is_some()),
+                        "it has its source's last address, and its own DHCP client ID could not be read",
+                    );
+                }
+            }
         }
         Err(why) => require(false, &format!("its addresses could not be read: {why}")),
     }
@@ -67,10 +113,10 @@ pub fn problems(boot: &Boot, source: &Fingerprints, others: &[IpAddr]) -> Vec<St
 
 #[cfg(test)]
 mod tests {
-    use bb_box_protocol::model::{Digest, IdentityReading, Remains, ResetStatus};
+    use bb_box_protocol::model::{Digest, IdentityReading, Origin, Remains, ResetStatus};
 
     use super::*;
-    use crate::rules::examples::fingerprints;
+    use crate::rules::examples::{facts, fingerprints, snapshot};
 
     const OWN: [u8; 4] = [10, 0, 0, 3];
     const SOURCE: [u8; 4] = [10, 0, 0, 2];
@@ -102,8 +148,48 @@ mod tests {
     }
 
     #[test]
+    fn a_fork_may_have_its_sources_last_address_only_if_it_asked_as_itself() {
+        let check = |state, kind: KindAbilities, (theirs, own): (bool, bool)| {
+            let (mut source, taken) = (facts().subject, snapshot("a").label);
+            (source.state, source.address) = (state, Some(OWN.into()));
+            let mut fork = facts().subject;
+            fork.label.forked_from = Some(Origin {
+                box_id: taken.source.id,
+                box_name: taken.source.name,
+                snapshot_id: taken.id,
+                snapshot_name: taken.name,
+                taken_at: taken.taken_at,
+            });
+            let (mut boot, mut read) = (good_boot(), fingerprints("source"));
+            read.dhcp_client_id.take_if(|_| !theirs);
+            boot.identity.fingerprints.as_mut().unwrap().dhcp_client_id.take_if(|_| !own);
+            let others = neighbours(&fork, &[source], &[("linux".to_owned(), kind)].into());
+            problems(&boot, &read, &others).join("; ")
+        };
+        let leases = |taking| KindAbilities { taking, leases_address: true, no_forks: None };
+        let (shuts_down, both) = (|| leases(Taking::WhileStopped), (true, true));
+
+        assert_eq!(check(BoxState::Stopped, shuts_down(), both), "");
+        assert!(
+            check(BoxState::Stopped, shuts_down(), (false, true))
+                .contains("snapshot does not hold")
+        );
+        assert!(
+            check(BoxState::Stopped, shuts_down(), (true, false)).contains("could not be read")
+        );
+        for (state, kind) in [
+            (BoxState::Ready, shuts_down()),
+            (BoxState::Stopped, leases(Taking::BySuspending)),
+            (BoxState::Stopped, KindAbilities::default()),
+        ] {
+            assert_eq!(check(state, kind, both), "it holds another box's address");
+        }
+    }
+
+    #[test]
     fn each_item_refuses_the_fork_alone() {
-        let check = |boot: &Boot| problems(boot, &fingerprints("source"), &[SOURCE.into()]);
+        let source = [Neighbour { address: SOURCE.into(), is_source: true, has_let_go: false }];
+        let check = |boot: &Boot| problems(boot, &fingerprints("source"), &source);
         assert_eq!(check(&good_boot()), [""; 0]);
 
         type Fault = fn(&mut IdentityReading);

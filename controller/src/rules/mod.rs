@@ -20,10 +20,10 @@ use std::sync::Arc;
 
 use bb_box_protocol::api::{BoxState, Change, DeletePlan, Plan, SnapshotState};
 use bb_box_protocol::model::{
-    Abilities, BackendId, Bytes, Failure, HostName, Owner, Printable, Room,
+    Abilities, BackendId, Bytes, Failure, HostName, KindAbilities, Owner, Printable, Room,
 };
 use bb_box_protocol::wire::command::HeldSnapshot;
-use bb_box_protocol::wire::link::Usage;
+use bb_box_protocol::wire::link::{Obstacles, Usage};
 use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,8 @@ pub struct Facts {
     pub open_sessions: Vec<String>,
     /// Read only for a resize.
     pub usage: Usage,
+    /// Read only for a take or a restore.
+    pub obstacles: Obstacles,
     /// The box's snapshots as its host shows them. Read only for a release.
     pub held: Vec<HeldSnapshot>,
     /// Every box that is not released. Read only for a fork.
@@ -96,7 +98,9 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
 pub fn needs(plan: &Plan, facts: &Facts) -> Needs {
     match plan {
         Plan::Take(plan) => Needs { bytes: take::room_for(facts, plan.memory), snapshots: 1 },
-        Plan::Restore(plan) => Needs { bytes: Bytes(0), snapshots: plan.undo.into() },
+        Plan::Restore(plan) => {
+            Needs { bytes: restore::room_for_undo(facts), snapshots: plan.undo.into() }
+        }
         Plan::Fork(plan) => Needs {
             bytes: facts
                 .snapshot(plan.snapshot.id.as_str())
@@ -139,7 +143,7 @@ pub fn require_live(record: &BoxRecord) -> Result<(), Failure> {
     Ok(())
 }
 
-fn require_guest(record: &BoxRecord) -> Result<(), Failure> {
+pub fn require_guest(record: &BoxRecord) -> Result<(), Failure> {
     require_live(record)?;
     if record.state == BoxState::Gone {
         let message = format!("{} was deleted from outside BB Box", record.label.name);
@@ -167,6 +171,10 @@ pub fn allow_session(record: &BoxRecord) -> Result<(), Failure> {
 }
 
 impl Facts {
+    pub fn kind_abilities(&self) -> KindAbilities {
+        self.offer.abilities.of_kind(&self.subject.label.kind)
+    }
+
     /// By ID, or else by name. A failed or lost snapshot gives way to a real one of its name.
     fn snapshot(&self, wanted: &str) -> Result<&SnapshotRecord, Failure> {
         let by_id = self.snapshots.iter().find(|snapshot| snapshot.id().as_str() == wanted);

@@ -1,9 +1,9 @@
 //! What a restore would do, and when it is refused.
 
 use bb_box_protocol::api::{ResizePlan, RestorePlan, RestoreRequest, SnapshotBrief};
-use bb_box_protocol::model::{Bytes, Failure};
+use bb_box_protocol::model::{Bytes, Failure, Taking};
 
-use super::{Facts, price, require_guest, room};
+use super::{Facts, price, require_guest, room, take};
 use crate::records::SnapshotRecord;
 
 const UNDOS_PER_BOX: usize = 2;
@@ -21,13 +21,21 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
             "Fork the snapshot into a new box instead.",
         ));
     }
+    let of_snapshot = facts.obstacles.snapshots.iter().find(|(id, _)| id == snapshot.id());
+    let obstacle = of_snapshot.map(|(_, failure)| failure).or(facts.obstacles.restore.as_ref());
+    obstacle.cloned().map_or(Ok(()), Err)?;
     if !facts.open_sessions.is_empty() && !request.force {
         let message = format!("a restore of {name} would end {}", facts.open_sessions.join(", "));
         return Err(Failure::refused(message, "Close them first, or give --force."));
     }
     let undo = !request.no_undo;
     if undo {
-        let fits = room::require(&facts.offer, &facts.config, Bytes(0))
+        let fits = facts
+            .obstacles
+            .take
+            .clone()
+            .map_or(Ok(()), Err)
+            .and_then(|()| room::require(&facts.offer, &facts.config, room_for_undo(facts)))
             .and_then(|()| price::require_affordable(&facts.offer, &facts.config));
         fits.map_err(|failure| Failure {
             next: format!(
@@ -49,6 +57,10 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
         size: ResizePlan { from: subject.label.size, to: snapshot.label.source.size },
         ends: facts.open_sessions.clone(),
     })
+}
+
+pub fn room_for_undo(facts: &Facts) -> Bytes {
+    take::room_for(facts, facts.kind_abilities().taking == Taking::BySuspending)
 }
 
 /// The oldest that make room for one more, but never a kept one or the restore's own target.

@@ -1,7 +1,7 @@
 //! When a snapshot may be taken, and what it is called.
 
 use bb_box_protocol::api::{BoxState, TakePlan, TakeRequest};
-use bb_box_protocol::model::{Bytes, Failure};
+use bb_box_protocol::model::{Bytes, Failure, Taking};
 
 use super::{Facts, names, price, require_guest, room};
 use crate::config::PER_BOX;
@@ -9,15 +9,8 @@ use crate::config::PER_BOX;
 pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
     let subject = &facts.subject;
     require_guest(subject)?;
-    if request.memory {
-        let stopped = (subject.state != BoxState::Ready).then(|| "it is not running".to_owned());
-        if let Some(why) = facts.offer.abilities.memory_snapshots.clone().err().or(stopped) {
-            return Err(Failure::refused(
-                format!("the memory of {} cannot be saved: {why}", subject.label.name),
-                "Leave out --memory.",
-            ));
-        }
-    }
+    let memory = holds_memory(facts, request)?;
+    facts.obstacles.take.clone().map_or(Ok(()), Err)?;
     let limit = facts.config.number(&PER_BOX) as usize;
     let counted: Vec<_> = facts
         .snapshots
@@ -40,14 +33,43 @@ pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failu
             ),
         ));
     }
-    room::require(&facts.offer, &facts.config, room_for(facts, request.memory))?;
+    room::require(&facts.offer, &facts.config, room_for(facts, memory))?;
     price::require_affordable(&facts.offer, &facts.config)?;
     let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
     Ok(TakePlan {
         name: names::unique_among(name, &facts.snapshots),
         note: request.note.clone(),
-        memory: request.memory,
+        memory,
     })
+}
+
+/// Whether the snapshot will hold the box's memory. It refuses what the box's kind cannot do.
+fn holds_memory(facts: &Facts, request: &TakeRequest) -> Result<bool, Failure> {
+    let (subject, name) = (&facts.subject, &facts.subject.label.name);
+    let stopped = (subject.state != BoxState::Ready).then(|| "it is not running".to_owned());
+    let no_memory = match facts.kind_abilities().taking {
+        Taking::BySuspending => return Ok(true),
+        Taking::WhileStopped if stopped.is_none() => {
+            return Err(Failure::refused(
+                format!(
+                    "{name} runs, and its backend takes a {} box only while it is stopped",
+                    subject.label.kind
+                ),
+                format!(
+                    "Stop it with `bb-box stop {}`, then take the snapshot.",
+                    subject.argument()
+                ),
+            ));
+        }
+        _ => facts.offer.abilities.memory_snapshots.clone().err().or(stopped),
+    };
+    match no_memory.filter(|_| request.memory) {
+        Some(why) => Err(Failure::refused(
+            format!("the memory of {name} cannot be saved: {why}"),
+            "Leave out --memory.",
+        )),
+        None => Ok(request.memory),
+    }
 }
 
 /// A snapshot of a disk starts out sharing all of it.
@@ -72,6 +94,22 @@ mod tests {
         assert_eq!(name(&facts), "Thu 10:42 (2)");
         facts.snapshots[0].state = SnapshotState::Failed;
         assert_eq!(name(&facts), "Thu 10:42");
+    }
+
+    #[test]
+    fn a_kind_may_always_hold_memory_or_be_taken_only_while_stopped() {
+        let plan = |taking, state| {
+            let mut facts = facts();
+            facts.offer.abilities.by_kind.entry("linux".to_owned()).or_default().taking = taking;
+            facts.subject.state = state;
+            plan_take(&facts, &TakeRequest::default()).map(|plan| plan.memory)
+        };
+        assert_eq!(plan(Taking::Live, BoxState::Ready), Ok(false));
+        assert_eq!(plan(Taking::BySuspending, BoxState::Ready), Ok(true));
+        assert_eq!(plan(Taking::WhileStopped, BoxState::Stopped), Ok(false));
+        assert!(
+            plan(Taking::WhileStopped, BoxState::Ready).unwrap_err().next.contains("bb-box stop")
+        );
     }
 
     #[test]

@@ -95,7 +95,7 @@ pub fn begin(
         .into(),
         Plan::Claim(plan) => NewBox::claim(plan, cx)?.into(),
         Plan::Edit(plan) => Edit::begin(plan, cx)?.into(),
-        Plan::Fork(plan) => NewBox::fork(plan, &facts()?.subject, cx)?.into(),
+        Plan::Fork(plan) => NewBox::fork(plan, facts()?, cx)?.into(),
         Plan::Start => Start::begin(&facts()?.subject, cx)?.into(),
         Plan::Stop => Stop::begin(&facts()?.subject, cx)?.into(),
         Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),

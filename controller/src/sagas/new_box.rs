@@ -4,10 +4,12 @@
 //! check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
 //! never handed over, even while that deletion fails.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use bb_box_protocol::api::{BoxState, ClaimPlan, ForkPlan, NewBoxPlan, Report};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, Origin, Owner, Verdict,
+    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, KindAbilities, Origin, Owner, Verdict,
 };
 use bb_box_protocol::wire::command::{Command, Outcome, Source};
 use serde::{Deserialize, Serialize};
@@ -15,13 +17,16 @@ use serde::{Deserialize, Serialize};
 use super::context::boot_of;
 use super::{Borrowed, Context, Next, Saga, release};
 use crate::records::{BoxRecord, SnapshotRecord};
-use crate::rules;
+use crate::rules::{self, Facts};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NewBox {
     label: BoxLabel,
     /// For a fork, its snapshot as it was, since the source may be released once the copy is made.
     snapshot: Option<Box<SnapshotRecord>>,
+    /// For a fork's check, how its backend's kinds come by their addresses.
+    #[serde(default)]
+    kinds: BTreeMap<String, KindAbilities>,
     step: Step,
 }
 
@@ -42,6 +47,7 @@ impl NewBox {
         Ok(Self {
             label: record_new_box(plan, owner, None, cx)?,
             snapshot: None,
+            kinds: BTreeMap::new(),
             step: Step::Create,
         })
     }
@@ -53,10 +59,11 @@ impl NewBox {
         record.label = BoxLabel { name, owner, created_at: cx.time(), ..record.label };
         record.enter(BoxState::Acquiring, cx.time());
         cx.records.save_box(&record)?;
-        Ok(Self { label: record.label, snapshot: None, step: Step::Claim })
+        Ok(Self { label: record.label, snapshot: None, kinds: BTreeMap::new(), step: Step::Claim })
     }
 
-    pub fn fork(plan: ForkPlan, source: &BoxRecord, cx: &Context) -> Result<Self> {
+    pub fn fork(plan: ForkPlan, facts: &Facts, cx: &Context) -> Result<Self> {
+        let (source, kinds) = (&facts.subject, facts.offer.abilities.by_kind.clone());
         let snapshot = cx.records.get_snapshot(&plan.snapshot.id)?;
         let origin = Origin {
             box_id: source.id().clone(),
@@ -74,7 +81,7 @@ impl NewBox {
             format!("Forked from {}, \"{name}\" ({taken}).", origin.box_name),
         )?;
         cx.log(source.id(), "fork-asked", format!("Asked to fork \"{name}\" as {}.", label.name))?;
-        Ok(Self { label, snapshot: Some(Box::new(snapshot)), step: Step::Create })
+        Ok(Self { label, snapshot: Some(Box::new(snapshot)), kinds, step: Step::Create })
     }
 
     fn capture(&self) -> Option<&Capture> {
@@ -91,22 +98,8 @@ impl NewBox {
         else {
             anyhow::bail!("the snapshot of a fork is not fork-safe");
         };
-        let host = cx.records.get_box(&self.label.id)?.host;
-        // A box that is going may have given its address up already.
-        let holds_address = |other: &BoxRecord| {
-            other.host == host
-                && !matches!(
-                    other.state,
-                    BoxState::Acquiring | BoxState::Releasing | BoxState::Gone
-                )
-        };
-        let others: Vec<_> = cx
-            .records
-            .live_boxes()?
-            .into_iter()
-            .filter(holds_address)
-            .filter_map(|other| other.address)
-            .collect();
+        let fork = cx.records.get_box(&self.label.id)?;
+        let others = rules::fork_check::neighbours(&fork, &cx.records.live_boxes()?, &self.kinds);
         let problems = rules::fork_check::problems(&boot, fingerprints, &others);
         if problems.is_empty() {
             return Ok(Ok(()));
@@ -256,7 +249,10 @@ impl Saga for NewBox {
 
     fn also_holds(&self) -> Option<Borrowed> {
         let snapshot = self.snapshot.as_ref().filter(|_| !matches!(self.step, Step::Discard(_)))?;
-        let source = matches!(self.step, Step::Create).then(|| snapshot.label.source.id.clone());
+        // Where addresses are lent, the check goes by whether the source is stopped.
+        let leases = self.kinds.get(&self.label.kind).is_some_and(|kind| kind.leases_address);
+        let needs_source = matches!((&self.step, leases), (Step::Create, _) | (Step::Check, true));
+        let source = needs_source.then(|| snapshot.label.source.id.clone());
         Some(Borrowed { snapshot: snapshot.id().clone(), source })
     }
 }

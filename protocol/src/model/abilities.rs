@@ -1,5 +1,7 @@
 //! What a backend can do, as data. Policy reads these and never a backend's name.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Size};
@@ -18,6 +20,35 @@ pub struct Abilities {
     pub forks_share_data: bool,
     /// `None` where snapshots are free.
     pub price: Option<Price>,
+    /// Only for the kinds that differ from [`KindAbilities::default`].
+    pub by_kind: BTreeMap<String, KindAbilities>,
+}
+
+impl Abilities {
+    pub fn of_kind(&self, kind: &str) -> KindAbilities {
+        self.by_kind.get(kind).cloned().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KindAbilities {
+    pub taking: Taking,
+    /// Why no snapshot of the kind can be forked on this host.
+    pub no_forks: Option<String>,
+    /// A DHCP server lends each guest its address, and may lend a stopped guest's to another.
+    pub leases_address: bool,
+}
+
+/// How a snapshot is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Taking {
+    #[default]
+    Live,
+    /// Always with the memory. A stop suspends the guest too, so it keeps its address.
+    BySuspending,
+    WhileStopped,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

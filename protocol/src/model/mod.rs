@@ -8,7 +8,7 @@ mod label;
 mod name;
 mod size;
 
-pub use abilities::{Abilities, Account, Price, RestoreMethod, Room};
+pub use abilities::{Abilities, Account, KindAbilities, Price, RestoreMethod, Room, Taking};
 pub use failure::{Failure, FailureKind};
 pub use id::{BoxId, CommandId, InstallId, OperationId, SnapshotId};
 pub use identity::{

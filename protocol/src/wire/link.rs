@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::command::{Envelope, HeldSnapshot, Outcome};
 use super::session::Session;
-use crate::model::{Abilities, BackendId, BoxId, BoxLabel, Bytes, CommandId, Failure, Room};
+use crate::model::{
+    Abilities, BackendId, BoxId, BoxLabel, Bytes, CommandId, Failure, Room, SnapshotId,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
@@ -47,6 +49,7 @@ pub enum Request {
     Inspect(BackendId, BoxId),
     /// Answered by `Opened`, after which the stream carries the session's own frames.
     Open(BackendId, BoxId, Session),
+    Obstacles(BackendId, BoxId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ pub enum Reply {
     Opened,
     /// A read or a session failed.
     Failed(Failure),
+    Obstacles(Obstacles),
 }
 
 /// All that a backend holds for this install.
@@ -102,6 +106,15 @@ pub enum Power {
     Off,
     /// Down without being meant to stay so: it rebooted or crashed, or its host did.
     Halted,
+}
+
+/// What a backend would refuse for one guest now. A plan reads it, so nothing is stopped in vain.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Obstacles {
+    pub take: Option<Failure>,
+    pub restore: Option<Failure>,
+    /// Each of its snapshots that cannot be restored.
+    pub snapshots: Vec<(SnapshotId, Failure)>,
 }
 
 /// What a guest uses now, where its backend can tell.
