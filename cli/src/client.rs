@@ -7,7 +7,7 @@ use bb_box_protocol::api::*;
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{Failure, OperationId, Printable};
+use bb_box_protocol::model::{Failure, OperationId, Printable, ThreadName};
 use reqwest::{RequestBuilder, Response, StatusCode, header};
 
 use crate::arguments::Repeatable;
@@ -20,6 +20,8 @@ const RESTART_PATIENCE: Duration = Duration::from_secs(15);
 pub struct Client {
     home: Home,
     http: reqwest::Client,
+    /// The thread whose agent the calls are made as.
+    pub agent_of: Option<ThreadName>,
 }
 
 impl Client {
@@ -27,6 +29,7 @@ impl Client {
         Ok(Self {
             home: Home::from_environment()?,
             http: reqwest::Client::builder().no_proxy().build()?,
+            agent_of: thread_of_environment()?,
         })
     }
 
@@ -37,7 +40,14 @@ impl Client {
             return Ok(None);
         }
         let file: Option<ClientFile> = stored::load(&self.home.client_file())?;
-        Ok(file.map(|file| self.http.post(file.url + path).bearer_auth(file.credential)))
+        let request = file.map(|file| self.http.post(file.url + path).bearer_auth(file.credential));
+        Ok(request.map(|request| self.as_caller(request)))
+    }
+
+    fn as_caller(&self, request: RequestBuilder) -> RequestBuilder {
+        self.agent_of
+            .iter()
+            .fold(request, |request, thread| request.header(THREAD_HEADER, thread.as_str()))
     }
 
     fn not_running(&self) -> Failure {
@@ -131,6 +141,12 @@ impl Client {
         }
         response.upgrade().await.context("cannot open the session")
     }
+}
+
+fn thread_of_environment() -> Result<Option<ThreadName>, Failure> {
+    let text = std::env::var_os("BB_THREAD_ID").filter(|text| !text.is_empty());
+    let thread = text.map(|text| text.to_string_lossy().parse()).transpose();
+    thread.map_err(|failure: Failure| failure.during("BB_THREAD_ID is not valid"))
 }
 
 /// The outer error is the transport's, and the inner one the controller's answer.

@@ -8,16 +8,16 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use axum::{Json, Router};
-use bb_box_protocol::api::{BACKUP_PATH, Call, OpenSession};
+use axum::{Extension, Json, Router};
+use bb_box_protocol::api::{BACKUP_PATH, Call, OpenSession, THREAD_HEADER, openapi};
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::session;
 use serde::de::DeserializeOwned;
-use subtle::ConstantTimeEq;
 
-use crate::Controller;
+use crate::access::Pass;
+use crate::{Caller, Controller};
 
 /// Room for the longest command line that Linux takes.
 const BODY_LIMIT: usize = 4 << 20;
@@ -30,20 +30,41 @@ pub async fn serve(
     credential: String,
 ) -> Result<()> {
     let routes = Routes(Router::new())
-        .add(|controller, call| async move { controller.status(call).await })
-        .add(|controller, call| async move { controller.list_boxes(call).await })
-        .add(|controller, call| async move { controller.show_box(call).await })
-        .add(|controller, call| async move { controller.read_log(call).await })
-        .add(|controller, call| async move { controller.list_snapshots(call).await })
-        .add(|controller, call| async move { controller.check(call).await })
-        .add(|controller, call| async move { controller.begin(call).await })
-        .add(|controller, call| async move { controller.follow(call).await })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.status(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.list_boxes(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.show_box(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.read_log(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.list_snapshots(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.check(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.begin(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.follow(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.read_events(&caller, call).await
+        })
         .add(|controller, call| async move { controller.forget_snapshots(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })
         .add(|controller, call| async move { controller.change_config(call).await })
         .add(|controller, call| async move { controller.sweep(call).await })
         .add(|controller, call| async move { controller.examine(call).await })
-        .add(|controller, call| async move { controller.read_events(call).await });
+        .add(|controller, call| async move { controller.issue_credential(call).await })
+        .add(|controller, call| async move { controller.list_credentials(call).await })
+        .add(|controller, call| async move { controller.revoke_credentials(call).await });
     let router = routes
         .0
         .route(OpenSession::PATH, post(open_session))
@@ -55,9 +76,10 @@ pub async fn serve(
             ))
         })
         .layer(middleware::from_fn_with_state(
-            Arc::from(format!("Bearer {credential}")),
+            (Arc::clone(controller), Arc::from(credential)),
             require_credential,
         ))
+        .route(openapi::PATH, get(async || Json(openapi::document())))
         .with_state(Arc::clone(controller));
 
     listener.set_nonblocking(true)?;
@@ -69,13 +91,28 @@ pub async fn serve(
 struct Routes(Router<Shared>);
 
 impl Routes {
-    /// The call's type gives the path.
+    /// A call that only the person may make. Its type gives the path.
     fn add<C: Call, F>(self, handle: fn(Shared, C) -> F) -> Self
     where
         F: Future<Output = Result<C::Reply>> + Send + 'static,
     {
-        let answer = async move |State(controller): State<Shared>, body: Body| {
-            let reply = async { handle(controller, parse(body).await?).await }.await;
+        self.add_for_agents_too(move |controller, caller, call| async move {
+            caller.require_person()?;
+            handle(controller, call).await
+        })
+    }
+
+    fn add_for_agents_too<C: Call, F>(
+        self,
+        handle: impl Fn(Shared, Caller, C) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<C::Reply>> + Send + 'static,
+    {
+        let answer = async move |State(controller): State<Shared>,
+                                 Extension(pass): Extension<Pass>,
+                                 body: Body| {
+            let reply = async { handle(controller, pass.caller, parse(body).await?).await }.await;
             reply.map_or_else(|error| refusal(error.into()), |reply| Json(reply).into_response())
         };
         Self(self.0.route(C::PATH, post(answer)))
@@ -84,18 +121,33 @@ impl Routes {
 
 /// Even on loopback, where any user and any web page can connect.
 async fn require_credential(
-    State(expected): State<Arc<str>>,
-    request: Request,
+    State((controller, persons)): State<(Shared, Arc<str>)>,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    let given =
-        request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-    if given.ct_eq(expected.as_bytes()).into() {
-        return next.run(request).await;
+    let headers = request.headers();
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let token =
+        text(header::AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
+    let admitted = text(THREAD_HEADER).map(str::parse).transpose().and_then(|acting_for| {
+        controller.admit_caller(token.unwrap_or_default(), &persons, acting_for).transpose()
+    });
+    let pass = match admitted {
+        Ok(Some(pass)) => pass,
+        Ok(None) => return unauthorized(),
+        Err(failure) => return refusal(failure),
+    };
+    request.extensions_mut().insert(pass.clone());
+    tokio::select! {
+        response = next.run(request) => response,
+        () = controller.when_revoked(&pass) => unauthorized(),
     }
+}
+
+fn unauthorized() -> Response {
     let failure = Failure::refused(
         "the call has no valid credential",
-        "Send the one in the home's controller/client.json as a bearer token.",
+        "Send one as a bearer token: from `bb-box credential issue`, or the home's controller/client.json.",
     );
     (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Json(failure))
         .into_response()
@@ -125,15 +177,23 @@ fn refusal(failure: Failure) -> Response {
     (status, Json(failure)).into_response()
 }
 
-async fn backup(State(controller): State<Shared>) -> Response {
-    let archive = async { tokio::task::spawn_blocking(move || controller.backup()).await? }.await;
+async fn backup(State(controller): State<Shared>, Extension(pass): Extension<Pass>) -> Response {
+    let archive = async {
+        pass.caller.require_person()?;
+        tokio::task::spawn_blocking(move || controller.backup()).await?
+    }
+    .await;
     archive.map_or_else(
         |error| refusal(error.into()),
         |bytes| ([(header::CONTENT_TYPE, "application/x-tar")], bytes).into_response(),
     )
 }
 
-async fn open_session(State(controller): State<Shared>, mut request: Request) -> Response {
+async fn open_session(
+    State(controller): State<Shared>,
+    Extension(pass): Extension<Pass>,
+    mut request: Request,
+) -> Response {
     if request
         .headers()
         .get(header::UPGRADE)
@@ -145,14 +205,20 @@ async fn open_session(State(controller): State<Shared>, mut request: Request) ->
         ));
     }
     let upgrade = hyper::upgrade::on(&mut request);
-    let (guest, listed) =
-        match async { controller.open_session(parse(request.into_body()).await?).await }.await {
-            Ok(opened) => opened,
-            Err(error) => return refusal(error.into()),
-        };
+    let (guest, listed) = match async {
+        controller.open_session(&pass.caller, parse(request.into_body()).await?).await
+    }
+    .await
+    {
+        Ok(opened) => opened,
+        Err(error) => return refusal(error.into()),
+    };
     tokio::spawn(async move {
         if let Ok(client) = upgrade.await {
-            session::relay(hyper_util::rt::TokioIo::new(client), guest).await;
+            tokio::select! {
+                () = session::relay(hyper_util::rt::TokioIo::new(client), guest) => {}
+                () = controller.when_revoked(&pass) => {}
+            }
         }
         drop(listed);
     });

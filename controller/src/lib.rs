@@ -4,6 +4,7 @@
 //! A call comes in through [`api`], `operations` gathers the facts, a pure function in `rules` makes
 //! the plan, and a saga in `sagas` carries it out on a host, one recorded command at a time.
 
+mod access;
 mod api;
 mod backup;
 mod config;
@@ -29,6 +30,8 @@ use jiff::ZonedDateTime;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 
+pub use self::access::Caller;
+use self::access::Credentials;
 use self::config::ConfigFile;
 use self::hosts::Hosts;
 use self::operations::Underway;
@@ -46,6 +49,7 @@ pub struct Controller {
     install: InstallId,
     database: Database,
     config: ConfigFile,
+    credentials: Credentials,
     hosts: Hosts,
     underway: Underway,
     sessions: Sessions,
@@ -64,6 +68,7 @@ impl Controller {
             install,
             database,
             config: ConfigFile::open(home.controller().join("config.json"))?,
+            credentials: Credentials::open(home.controller().join("credentials.json"))?,
             hosts: Hosts::new(run),
             underway: Underway::default(),
             sessions: Sessions::default(),

@@ -6,9 +6,9 @@ use anyhow::Result;
 use bb_box_protocol::api::*;
 use bb_box_protocol::model::{Failure, ForkSafety, Owner};
 
-use crate::Controller;
 use crate::hosts::Host;
 use crate::records::{BoxRecord, SnapshotRecord};
+use crate::{Caller, Controller};
 
 const EVENT_PATIENCE: Duration = Duration::from_secs(30);
 const REVIVAL_DEADLINE: Duration = Duration::from_secs(120);
@@ -32,7 +32,15 @@ impl Controller {
             created_at: label.created_at,
             forked_from: label.forked_from,
             problem: record.problem.clone(),
+            threads_on_it: record.in_bb.threads.iter().map(|on| on.thread.clone()).collect(),
+            bb_machine: record.in_bb.machine.clone(),
         }
+    }
+
+    pub(crate) fn box_view_for(&self, caller: &Caller, record: &BoxRecord) -> BoxView {
+        let mut view = self.box_view(record);
+        caller.censor(&mut view);
+        view
     }
 
     pub(crate) fn snapshot_view(
@@ -78,7 +86,7 @@ impl Controller {
         }
     }
 
-    pub async fn status(&self, call: GetStatus) -> Result<Status> {
+    pub async fn status(&self, caller: &Caller, call: GetStatus) -> Result<Status> {
         // By its ID, as the link of an agent that was killed looks alive for some seconds more.
         let is_awaited = |host: &Host| {
             host.name.as_str() == LOCAL_HOST && Some(host.hello.pid) == call.wait_for_agent
@@ -93,7 +101,10 @@ impl Controller {
         let hosts = self.hosts.all().into_iter().map(|host| HostView {
             name: host.name.clone(),
             agent_pid: host.hello.pid,
-            problems: host.last_sweep.lock().problems.clone(),
+            // They may name any thread's boxes.
+            problems: caller
+                .thread()
+                .map_or_else(|| host.last_sweep.lock().problems.clone(), |_| Vec::new()),
         });
         Ok(Status {
             install: self.install.clone(),
@@ -102,21 +113,22 @@ impl Controller {
         })
     }
 
-    pub async fn list_boxes(&self, call: ListBoxes) -> Result<Vec<BoxView>> {
-        let owner = Owner::from(call.thread);
-        let boxes = self.database.read(|records| records.live_boxes())?;
+    pub async fn list_boxes(&self, caller: &Caller, call: ListBoxes) -> Result<Vec<BoxView>> {
+        let owner = Owner::from(caller.thread_meant(call.thread.as_ref())?);
+        let is_all = call.all || caller.thread().is_some();
+        let boxes = self.database.read(|records| caller.boxes(records))?;
         Ok(boxes
             .iter()
-            .filter(|record| call.all || record.label.owner == owner)
-            .map(|record| self.box_view(record))
+            .filter(|record| is_all || record.label.owner == owner)
+            .map(|record| self.box_view_for(caller, record))
             .collect())
     }
 
-    pub async fn show_box(&self, call: ShowBox) -> Result<BoxDetails> {
+    pub async fn show_box(&self, caller: &Caller, call: ShowBox) -> Result<BoxDetails> {
         let (record, snapshots) = self.database.read(|records| {
-            let record = records.find_box(&call.r#box)?;
+            let record = caller.find_box(&call.r#box, None, records)?;
             crate::rules::require_live(&record)?;
-            Ok((record.clone(), records.snapshots_of(record.id())?))
+            Ok((record.clone(), caller.snapshots(&record, records)?))
         })?;
         let count = |undo: bool| {
             snapshots
@@ -125,7 +137,7 @@ impl Controller {
                 .count()
         };
         let mut details = BoxDetails {
-            view: self.box_view(&record),
+            view: self.box_view_for(caller, &record),
             usage: Default::default(),
             snapshots: count(false),
             undos: count(true),
@@ -141,48 +153,63 @@ impl Controller {
         Ok(details)
     }
 
-    pub async fn read_log(&self, call: ReadLog) -> Result<Vec<LogEntry>> {
-        self.database.read(|records| records.log_of(records.find_box(&call.r#box)?.id()))
+    pub async fn read_log(&self, caller: &Caller, call: ReadLog) -> Result<Vec<LogEntry>> {
+        self.database.read(|records| {
+            let record = caller.find_box(&call.r#box, None, records)?;
+            if !caller.sees_log(&record) {
+                return Err(Failure::refused(
+                    format!(
+                        "threads have run on {}, so only the person reads its log",
+                        record.label.name
+                    ),
+                    "Ask the person.",
+                )
+                .into());
+            }
+            records.log_of(record.id())
+        })
     }
 
-    pub async fn list_snapshots(&self, call: ListSnapshots) -> Result<Vec<SnapshotView>> {
+    pub async fn list_snapshots(
+        &self,
+        caller: &Caller,
+        call: ListSnapshots,
+    ) -> Result<Vec<SnapshotView>> {
+        let thread = caller.thread_meant(call.thread.as_ref())?;
         self.database.read(|records| {
-            let owner = Owner::from(call.thread.clone());
+            let owner = Owner::from(thread.clone());
+            let owned = |boxes: Vec<BoxRecord>| {
+                boxes.into_iter().filter(|record| record.label.owner == owner).collect()
+            };
             let boxes = match call.r#box {
-                Some(name) => vec![records.find_box(&BoxRef { name, thread: call.thread })?],
+                Some(name) => vec![caller.find_box(&BoxRef { name, thread }, None, records)?],
+                None if caller.thread().is_some() => caller.boxes(records)?,
                 None if call.all => records.all_boxes()?,
                 // A keep is mostly looked for after its box has gone.
-                None if call.kept => records
-                    .all_boxes()?
-                    .into_iter()
-                    .filter(|record| record.label.owner == owner)
-                    .collect(),
-                None => records
-                    .live_boxes()?
-                    .into_iter()
-                    .filter(|record| record.label.owner == owner)
-                    .collect(),
+                None if call.kept => owned(records.all_boxes()?),
+                None => owned(records.live_boxes()?),
             };
             let mut views = Vec::new();
             for source in &boxes {
-                views.extend(
-                    records
-                        .snapshots_of(source.id())?
-                        .iter()
-                        .map(|record| self.snapshot_view(record, source)),
-                );
+                for record in caller.snapshots(source, records)? {
+                    let view = self.snapshot_view(&record, source);
+                    views.push(SnapshotView { thread: caller.censor_thread(view.thread), ..view });
+                }
             }
             views.retain(|view| !call.kept || view.kept_until.is_some());
             Ok(views)
         })
     }
 
-    pub async fn read_events(&self, call: ReadEvents) -> Result<Vec<LogEntry>> {
+    pub async fn read_events(&self, caller: &Caller, call: ReadEvents) -> Result<Vec<LogEntry>> {
         let deadline =
             tokio::time::Instant::now() + if call.wait { EVENT_PATIENCE } else { Duration::ZERO };
         let mut writes = self.database.watch_writes();
         loop {
-            let events = self.database.read(|records| records.events(call.after, call.limit))?;
+            let events = self.database.read(|records| {
+                let visible = caller.thread().map(|_| caller.logged_boxes(records)).transpose()?;
+                records.events(call.after, call.limit, visible.as_deref())
+            })?;
             if !events.is_empty()
                 || tokio::time::timeout_at(deadline, writes.changed()).await.is_err()
             {

@@ -11,7 +11,8 @@ use bb_box_protocol::wire::session::{Program, Session};
 use parking_lot::Mutex;
 
 use crate::operations::holds;
-use crate::{Controller, rules};
+use crate::records::BoxRecord;
+use crate::{Caller, Controller, rules};
 
 type Open = Arc<Mutex<BTreeMap<u64, (BoxId, String)>>>;
 
@@ -28,14 +29,12 @@ impl Drop for Listed {
 }
 
 impl Sessions {
-    /// In words, such as "a shell".
-    pub fn open_in(&self, id: &BoxId) -> Vec<String> {
-        self.0
-            .lock()
-            .values()
-            .filter(|(other, _)| other == id)
-            .map(|(_, what)| what.clone())
-            .collect()
+    /// With BB's terminals. In words, such as "a shell".
+    pub fn open_in(&self, record: &BoxRecord) -> Vec<String> {
+        let terminals = (0..record.in_bb.terminals).map(|_| "a BB terminal".to_owned());
+        let open = self.0.lock();
+        let own = open.values().filter(|(id, _)| id == record.id());
+        own.map(|(_, what)| what.clone()).chain(terminals).collect()
     }
 
     fn list(&self, id: &BoxId, session: &Session) -> Option<Listed> {
@@ -55,11 +54,13 @@ impl Controller {
     /// Returns the stream to the box.
     pub async fn open_session(
         &self,
+        caller: &Caller,
         request: OpenSession,
     ) -> Result<(Box<dyn Duplex>, Option<Listed>)> {
         // Listed while the records are locked, so a restore sees it or it sees the restore.
         let (record, listed) = self.database.read(|records| {
-            let record = records.find_box(&request.r#box)?;
+            let record = caller.find_box(&request.r#box, None, records)?;
+            rules::agent::require_owner(caller, &record)?;
             holds::allow_session(&records.unfinished_operations()?, &record)?;
             rules::allow_session(&record)?;
             let listed = self.sessions.list(record.id(), &request.session);

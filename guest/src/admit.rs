@@ -13,6 +13,11 @@ use crate::{PROGRAM, Root};
 /// The variables of every session, each ended by a NUL. `/run` is in no snapshot.
 const ENVIRONMENT: &str = "/run/bb-box/environment";
 
+const CREDENTIAL_VARIABLE: &str = "BB_BOX_CREDENTIAL";
+
+/// The part of the access file that must enter no snapshot.
+const ACCESS_IN_MEMORY: &str = "/run/bb-box-access";
+
 /// In `bin` too, as `sbin` is not on a user's PATH.
 const IDENTITY_COMMANDS: [&str; 2] =
     ["/usr/local/sbin/bb-box-identity", "/usr/local/bin/bb-box-identity"];
@@ -27,9 +32,14 @@ pub fn admit(
     network: &Network,
 ) -> Result<Vec<String>> {
     let variables = box_variables(label);
+    let credential =
+        admission.key.map(|key| (CREDENTIAL_VARIABLE.to_owned(), key.as_credential(&label.id)));
     let attempts = [
-        write_access_file(root, &variables),
-        write_environment(root, variables.iter().chain(&network.proxy_variables)),
+        write_access_file(root, &variables, credential.as_ref()),
+        write_environment(
+            root,
+            variables.iter().chain(&credential).chain(&network.proxy_variables),
+        ),
         write_hostname(root, label.name.as_str()),
         write_resolvers(root, network),
         install_identity_command(root),
@@ -56,11 +66,19 @@ fn box_variables(label: &BoxLabel) -> Vec<(String, String)> {
     .collect()
 }
 
-fn write_access_file(root: &Root, variables: &[(String, String)]) -> Result<()> {
+fn write_access_file(
+    root: &Root,
+    variables: &[(String, String)],
+    credential: Option<&(String, String)>,
+) -> Result<()> {
     let account = Account::find(root);
-    let text: String =
-        variables.iter().map(|(name, value)| format!("export {name}={value}\n")).collect();
     let style = Style { mode: 0o600, owner: Some((account.uid, account.gid)), durable: false };
+    let export = |(name, value): &(String, String)| format!("export {name}={value}\n");
+    let mut text: String = variables.iter().map(export).collect();
+    if let Some(credential) = credential {
+        root.write(ACCESS_IN_MEMORY, export(credential), style)?;
+        text += &format!("if [ -r {ACCESS_IN_MEMORY} ]; then . {ACCESS_IN_MEMORY}; fi\n");
+    }
     root.write(account.home.join(ACCESS_FILE), text, style)
 }
 

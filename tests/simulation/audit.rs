@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use bb_box_controller::Caller;
 use bb_box_protocol::api::*;
 use bb_box_protocol::model::{BoxId, OperationId};
 use bb_box_protocol::wire::link::Power;
@@ -47,9 +48,10 @@ pub async fn audit(world: &World) {
 
 async fn list(world: &World) -> (Vec<BoxView>, Vec<SnapshotView>) {
     let list = world.call(async |controller| {
-        let boxes = controller.list_boxes(ListBoxes { all: true, ..Default::default() });
-        let snapshots =
-            controller.list_snapshots(ListSnapshots { all: true, ..Default::default() });
+        let boxes =
+            controller.list_boxes(&Caller::Person, ListBoxes { all: true, ..Default::default() });
+        let snapshots = controller
+            .list_snapshots(&Caller::Person, ListSnapshots { all: true, ..Default::default() });
         (boxes.await.unwrap(), snapshots.await.unwrap())
     });
     list.await
@@ -177,14 +179,19 @@ fn check_for_leaks(model: &Model, machine: &Machine) {
 
 /// Nothing is left held, and removing all that is listed leaves the host empty.
 async fn remove_all(world: &World, boxes: Vec<BoxView>, snapshots: Vec<SnapshotView>) {
-    let releases = boxes.iter().map(|view| change(&view.id, Change::Release { delete_kept: true }));
+    let releases = boxes
+        .iter()
+        .map(|view| change(&view.id, Change::Release { delete_kept: true, force: false }));
     let deletes = snapshots
         .iter()
         .filter(|view| view.box_released)
         .map(|view| change(&view.box_id, Change::Delete { snapshot: view.id.to_string() }));
     for request in releases.chain(deletes) {
         let begin = Begin { id: world.random(OperationId::random), request, fingerprint: None };
-        world.call(async |controller| controller.begin(begin.clone()).await).await.unwrap();
+        world
+            .call(async |controller| controller.begin(&Caller::Person, begin.clone()).await)
+            .await
+            .unwrap();
     }
     world.until_online().await;
     assert_eq!(list(world).await, (Vec::new(), Vec::new()));

@@ -215,12 +215,12 @@ fn acquire_a_spare() {
 
 #[test]
 fn start() {
-    Stage::new(ReplaceGuest).after(Change::Stop).prove(Change::Start, &["Start"]);
+    Stage::new(ReplaceGuest).after(Change::Stop { force: false }).prove(Change::Start, &["Start"]);
 }
 
 #[test]
 fn stop() {
-    Stage::new(ReplaceGuest).prove(Change::Stop, &["Stop"]);
+    Stage::new(ReplaceGuest).prove(Change::Stop { force: false }, &["Stop"]);
 }
 
 #[test]
@@ -270,7 +270,7 @@ fn restore_in_place_without_an_undo() {
 
 #[test]
 fn restore_a_stopped_box() {
-    let stage = Stage::new(ReplaceGuest).after(Change::Stop);
+    let stage = Stage::new(ReplaceGuest).after(Change::Stop { force: false });
     stage.prove(Change::Restore(restore(&stage.snapshot)), &["Take", "Rollback", "Start"]);
 }
 
@@ -326,18 +326,18 @@ fn unkeep() {
 
 #[test]
 fn release_and_leave_a_keep() {
-    let release = Change::Release { delete_kept: false };
+    let release = Change::Release { delete_kept: false, force: false };
     stage_with_a_keep().prove(release, &["DeleteSnapshot", "Destroy"]);
 }
 
 #[test]
 fn release_and_delete_a_keep() {
-    let release = Change::Release { delete_kept: true };
+    let release = Change::Release { delete_kept: true, force: false };
     stage_with_a_keep().prove(release, &["DeleteSnapshot", "Destroy"]);
 }
 
 #[test]
 fn fork_a_keep_of_a_released_box() {
-    let stage = stage_with_a_keep().after(Change::Release { delete_kept: false });
+    let stage = stage_with_a_keep().after(Change::Release { delete_kept: false, force: false });
     stage.prove(fork_of(&stage.snapshot), &["Create", "Start", "Destroy"]);
 }

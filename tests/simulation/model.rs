@@ -257,7 +257,7 @@ impl BoxCall {
             (Change::Edit { snapshot, edit }, _) => {
                 model.snapshot(snapshot).judge_edit(edit, answer)
             }
-            (Change::Release { delete_kept }, _) => {
+            (Change::Release { delete_kept, .. }, _) => {
                 let known = model.boxes.get_mut(&self.id).unwrap();
                 known.fate.remove(answer);
                 if *delete_kept {
@@ -274,7 +274,7 @@ impl BoxCall {
         let was_alone = self.began_alone == Some(known.calls_begun);
         let runs = match self.change {
             Change::Start | Change::Restore(_) => Some(true),
-            Change::Stop => Some(false),
+            Change::Stop { .. } => Some(false),
             Change::Resize(_) => None,
             _ => return,
         };

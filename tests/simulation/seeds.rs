@@ -88,12 +88,12 @@ fn choose_request(model: &Model, rng: &mut StdRng) -> OperationRequest {
         }
         (45..55, Some(snapshot)) => Change::Delete { snapshot },
         (55..62, _) => Change::Start,
-        (62..68, _) => Change::Stop,
+        (62..68, _) => Change::Stop { force: false },
         (68..74, _) => Change::Resize(SizeRequest {
             cores: Some(rng.random_range(1..9)),
             ..Default::default()
         }),
-        (74..79, _) => Change::Release { delete_kept: rng.random_bool(0.3) },
+        (74..79, _) => Change::Release { delete_kept: rng.random_bool(0.3), force: false },
         (79..94, Some(snapshot)) => Change::Edit { snapshot, edit: choose_edit(rng) },
         _ => Change::Take(TakeRequest::default()),
     };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bb_box_controller::Controller;
+use bb_box_controller::{Caller, Controller};
 use bb_box_protocol::api::*;
 use bb_box_protocol::model::{BoxId, Failure, OperationId};
 use rand::RngExt;
@@ -45,7 +45,9 @@ impl World {
 
     pub async fn until_online(&self) {
         let status = || GetStatus { wait_for_agent: Some(std::process::id()) };
-        self.call(async |controller| controller.status(status()).await).await.unwrap();
+        self.call(async |controller| controller.status(&Caller::Person, status()).await)
+            .await
+            .unwrap();
     }
 
     pub async fn keep_spares(&self, count: u32) {
@@ -134,9 +136,11 @@ impl World {
 }
 
 async fn follow(controller: &Arc<Controller>, begin: &Begin) -> anyhow::Result<Standing> {
-    let mut standing = controller.begin(begin.clone()).await?;
+    let mut standing = controller.begin(&Caller::Person, begin.clone()).await?;
     while let Standing::Running { progress } = standing {
-        standing = controller.follow(Follow { id: begin.id.clone(), seen: Some(progress) }).await?;
+        standing = controller
+            .follow(&Caller::Person, Follow { id: begin.id.clone(), seen: Some(progress) })
+            .await?;
     }
     Ok(standing)
 }

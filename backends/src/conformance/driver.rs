@@ -89,7 +89,7 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn start(&self, label: &BoxLabel) -> Result<Boot> {
-        let admission = Some(Admission { arm: true, set_clock: false });
+        let admission = Some(Admission { arm: true, set_clock: false, key: None });
         let start = async || self.backend.start(label, admission, &self.progress).await;
         let boot = self.twice("start", start).await?;
         ensure!(boot.size == label.size, "its size reads back as {}", boot.size);

@@ -20,14 +20,25 @@ impl Simple {
         self.change(ui, client, Change::Start, "Started").await
     }
 
-    pub async fn stop(self, ui: &Ui, client: &Client) -> Result<u8> {
-        self.change(ui, client, Change::Stop, "Stopped").await
-    }
-
     async fn change(self, ui: &Ui, client: &Client, change: Change, done: &str) -> Result<u8> {
         let began = Instant::now();
         let view = client.operate(ui, self.target.request(change), &self.repeatable).await?.r#box;
         ui.result(&view, || format!("{done} {} in {}.", view.name, ui::took(began)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    #[command(flatten)]
+    simple: Simple,
+    /// Go on although a BB thread is working on the box.
+    #[arg(long)]
+    force: bool,
+}
+
+impl Stop {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        self.simple.change(ui, client, Change::Stop { force: self.force }, "Stopped").await
     }
 }
 
@@ -38,12 +49,20 @@ pub struct Release {
     /// Delete its kept snapshots too.
     #[arg(long)]
     delete_kept: bool,
+    /// Go on although BB threads run on the box. Their worktrees go with it.
+    #[arg(long)]
+    force: bool,
 }
 
 impl Release {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
         self.simple
-            .change(ui, client, Change::Release { delete_kept: self.delete_kept }, "Released")
+            .change(
+                ui,
+                client,
+                Change::Release { delete_kept: self.delete_kept, force: self.force },
+                "Released",
+            )
             .await
     }
 }

@@ -3,6 +3,7 @@
 mod acquire;
 mod config;
 mod copy;
+mod credential;
 mod down;
 mod forward;
 mod inspect;
@@ -52,7 +53,7 @@ pub enum Command {
     /// Start a stopped box.
     Start(lifecycle::Simple),
     /// Shut a box down. Its disk and snapshots stay.
-    Stop(lifecycle::Simple),
+    Stop(lifecycle::Stop),
     /// Change a box's cores, memory or disk, without a restart.
     Resize(lifecycle::Resize),
     /// Delete a box with its snapshots. Kept snapshots and forks stay.
@@ -76,6 +77,9 @@ pub enum Command {
     Kind(config::Kind),
     /// List your own machines, or add, resize or remove one.
     Machines(machines::Machines),
+    /// Issue, list and revoke credentials for threads' agents.
+    #[command(subcommand)]
+    Credential(credential::Credential),
     /// Check the install, with a fix for each finding. It exits with 1 if a check fails.
     Doctor,
     /// Compare the records with the hosts now, and finish what is due.
@@ -104,7 +108,7 @@ impl Command {
             Self::Status(command) => command.run(ui, client).await,
             Self::Log(command) => command.run(ui, client).await,
             Self::Start(command) => command.start(ui, client).await,
-            Self::Stop(command) => command.stop(ui, client).await,
+            Self::Stop(command) => command.run(ui, client).await,
             Self::Resize(command) => command.run(ui, client).await,
             Self::Release(command) => command.run(ui, client).await,
             Self::Snapshot(command) => command.run(ui, client).await,
@@ -114,6 +118,7 @@ impl Command {
             Self::Kinds => config::list_kinds(ui, client).await,
             Self::Kind(command) => command.run(ui, client).await,
             Self::Machines(command) => command.run(ui, client).await,
+            Self::Credential(command) => command.run(ui, client).await,
             Self::Doctor => upkeep::doctor(ui, client).await,
             Self::Sweep(command) => command.run(ui, client).await,
             Self::Events(command) => command.run(ui, client).await,

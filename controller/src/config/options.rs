@@ -77,6 +77,21 @@ pub const ROOM_PERCENT: Setting = setting(
     Shape::Whole(85, 50, 90),
     "New snapshots and boxes are refused on storage fuller than this.",
 );
+pub const AGENTS_RESTORE: Setting = setting(
+    "general.snapshots.agentsRestore",
+    Shape::Switch(true),
+    "Whether agents may restore their own boxes without a yes.",
+);
+pub const AGENTS_MEMORY: Setting = setting(
+    "general.snapshots.agentsMemory",
+    Shape::Switch(true),
+    "Whether agents may restore snapshots that hold memory.",
+);
+pub const ENROL: Setting = setting(
+    "general.enrol",
+    Shape::Switch(true),
+    "Whether boxes join BB as machines, where the BB plugin runs.",
+);
 pub const CEILING: Setting = setting(
     "general.snapshots.ceilings.*",
     Shape::Decimal(5.0, 0.0, 1000.0),
@@ -116,26 +131,11 @@ pub const RESERVE_DISK: Setting = setting(
 );
 
 /// Stored and checked, for parts of the product that do not exist yet.
-const NOT_READ_YET: [Setting; 5] = [
-    setting(
-        "general.enrol",
-        Shape::Switch(true),
-        "Whether boxes join BB as machines. No effect yet.",
-    ),
+const NOT_READ_YET: [Setting; 2] = [
     setting(
         "general.nightlyImages",
         Shape::Switch(false),
         "Whether images are refreshed each night. No effect yet.",
-    ),
-    setting(
-        "general.snapshots.agentsRestore",
-        Shape::Switch(true),
-        "Whether agents may restore their own boxes. No effect yet.",
-    ),
-    setting(
-        "general.snapshots.agentsMemory",
-        Shape::Switch(true),
-        "Whether agents may restore snapshots that hold memory. No effect yet.",
     ),
     setting(
         "general.snapshots.pictures",
@@ -153,6 +153,9 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
             PER_BOX,
             KEEP_DAYS,
             ROOM_PERCENT,
+            AGENTS_RESTORE,
+            AGENTS_MEMORY,
+            ENROL,
             CEILING,
         ],
         &NOT_READ_YET,

@@ -8,11 +8,11 @@ use bb_box_protocol::wire::link::{Obstacles, Usage};
 use futures_util::future::join_all;
 
 use super::holds::{self, Access};
-use crate::Controller;
 use crate::hosts::Host;
 use crate::records::{BoxRecord, Operation, Records};
 use crate::rules::{self, Facts, Offer};
 use crate::sagas::Saga;
+use crate::{Caller, Controller};
 
 /// What only the hosts can say. Asking also shows that they answer.
 pub enum HostFacts {
@@ -70,7 +70,11 @@ async fn first_sweep(host: &Host) {
 }
 
 impl Controller {
-    pub(super) async fn ask_hosts(&self, request: &OperationRequest) -> Result<HostFacts> {
+    pub(super) async fn ask_hosts(
+        &self,
+        caller: &Caller,
+        request: &OperationRequest,
+    ) -> Result<HostFacts> {
         let (wanted, change) = match request {
             OperationRequest::Acquire(request) => {
                 return Ok(HostFacts::ForNewBox(self.offers(request).await));
@@ -78,7 +82,8 @@ impl Controller {
             OperationRequest::Change { r#box, change } => (r#box, change),
         };
         let record =
-            self.database.read(|records| records.find_box_with(wanted, change.snapshot()))?;
+            self.database.read(|records| caller.find_box(wanted, change.snapshot(), records))?;
+        rules::agent::allow_request(caller, &record, change)?;
         let host = self.hosts.reach(&record.host).await?;
         if !matches!(change, Change::Upkeep { .. }) {
             first_sweep(&host).await;
@@ -144,6 +149,7 @@ impl Controller {
     /// `None` if the request must wait for another operation.
     pub(super) fn plan(
         &self,
+        caller: &Caller,
         request: &OperationRequest,
         from_hosts: &HostFacts,
         records: &Records,
@@ -153,6 +159,7 @@ impl Controller {
             (OperationRequest::Acquire(request), HostFacts::ForNewBox(offers)) => {
                 let offers: Vec<_> =
                     offers.iter().map(|offer| offer.less_work_in_progress(&operations)).collect();
+                let request = &rules::agent::own_acquire(caller, request)?;
                 let plan = rules::plan_acquire(
                     &offers,
                     &self.config.current(),
@@ -165,8 +172,8 @@ impl Controller {
                 Ok((!must_wait).then_some(Planned { plan, facts: None, supersedes: None }))
             }
             (OperationRequest::Change { r#box, change }, HostFacts::OfBox(on_host)) => {
-                let subject = records.find_box_with(r#box, change.snapshot())?;
-                self.plan_change(subject, change, on_host, &operations, records)
+                let subject = caller.find_box(r#box, change.snapshot(), records)?;
+                self.plan_change(caller, subject, change, on_host, &operations, records)
             }
             _ => anyhow::bail!("the facts are for another request"),
         }
@@ -174,6 +181,7 @@ impl Controller {
 
     fn plan_change(
         &self,
+        caller: &Caller,
         subject: BoxRecord,
         change: &Change,
         on_host: &BoxOnHost,
@@ -192,12 +200,28 @@ impl Controller {
             Access::Free => None,
             Access::Supersede(stuck) => Some(stuck.clone()),
         };
-        let facts = Facts {
+        let facts = self.facts_of(caller, subject, change, on_host, operations, records)?;
+        let plan = rules::plan_change(&facts, change)?;
+        holds::allow_plan(operations, &plan)?;
+        Ok(Some(Planned { plan, facts: Some(facts), supersedes }))
+    }
+
+    fn facts_of(
+        &self,
+        caller: &Caller,
+        subject: BoxRecord,
+        change: &Change,
+        on_host: &BoxOnHost,
+        operations: &[Operation],
+        records: &Records,
+    ) -> Result<Facts> {
+        Ok(Facts {
+            caller: caller.clone(),
             now: self.now(),
             config: self.config.current(),
             offer: on_host.offer.less_work_in_progress(operations),
             snapshots: records.snapshots_of(subject.id())?,
-            open_sessions: self.sessions.open_in(subject.id()),
+            open_sessions: self.sessions.open_in(&subject),
             subject,
             usage: on_host.usage,
             obstacles: on_host.obstacles.clone(),
@@ -207,9 +231,6 @@ impl Controller {
             } else {
                 Vec::new()
             },
-        };
-        let plan = rules::plan_change(&facts, change)?;
-        holds::allow_plan(operations, &plan)?;
-        Ok(Some(Planned { plan, facts: Some(facts), supersedes }))
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Who may have a box. Holds are read from the unfinished operations, so they outlive a restart.
 
-use bb_box_protocol::api::{Change, DeletePlan, Plan};
+use bb_box_protocol::api::{Change, Plan};
 use bb_box_protocol::model::Failure;
 
 use crate::records::{BoxRecord, Operation};
@@ -60,11 +60,15 @@ fn refuse_for(holder: &Operation, record: &BoxRecord) -> Result<(), Failure> {
 }
 
 pub fn allow_plan(operations: &[Operation], plan: &Plan) -> Result<(), Failure> {
-    let Plan::Delete(DeletePlan { snapshot, .. }) = plan else { return Ok(()) };
-    if operations
-        .iter()
-        .filter_map(|operation| operation.saga.also_holds())
-        .any(|held| held.snapshot == snapshot.id)
+    let deleted = match plan {
+        Plan::Delete(plan) => std::slice::from_ref(&plan.snapshot),
+        Plan::Take(plan) => &plan.replaces,
+        _ => &[],
+    };
+    let forked: Vec<_> =
+        operations.iter().filter_map(|operation| operation.saga.also_holds()).collect();
+    if let Some(snapshot) =
+        deleted.iter().find(|snapshot| forked.iter().any(|held| held.snapshot == snapshot.id))
     {
         return Err(Failure::later(
             format!("a fork of \"{}\" is being made", snapshot.name),

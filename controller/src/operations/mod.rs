@@ -8,25 +8,49 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::{Begin, Check, CheckedPlan, Follow, OperationRequest, Plan, Standing};
+use bb_box_protocol::api::{
+    Begin, Check, CheckedPlan, Follow, OperationRequest, Plan, Report, Standing,
+};
 use bb_box_protocol::model::{Digest, Failure, OperationId};
 use bb_box_protocol::wire::link::Delivery;
 use tokio::time::{Instant, timeout_at};
 
 use self::facts::{HostFacts, Planned};
 pub use self::underway::Underway;
-use crate::Controller;
 use crate::records::{Operation, Records};
-use crate::rules;
 use crate::sagas::runner::{Runner, pending_step};
 use crate::sagas::{self, Context, Saga};
+use crate::{Caller, Controller, rules};
 
 /// A quick operation answers before this, and so shows no progress.
 const QUIET_TIME: Duration = Duration::from_millis(500);
 const LONGEST_POLL: Duration = Duration::from_secs(30);
 
-fn fingerprint(plan: &Plan) -> Result<String> {
-    Ok(Digest::of(serde_json::to_vec(plan)?).as_str().to_owned())
+impl Planned {
+    /// A restore's also covers the box's snapshots, as a new one is a sign of new work.
+    fn fingerprint(&self) -> Result<String> {
+        let restored = self.facts.iter().filter(|_| matches!(self.plan, Plan::Restore(_)));
+        let snapshots: Vec<_> =
+            restored.flat_map(|facts| &facts.snapshots).map(|snapshot| snapshot.id()).collect();
+        Ok(Digest::of(serde_json::to_vec(&(&self.plan, snapshots))?).as_str().to_owned())
+    }
+
+    /// Without the snapshots that the caller cannot see.
+    fn into_shown(mut self) -> Plan {
+        if let (Plan::Release(plan), Some(facts)) = (&mut self.plan, &self.facts) {
+            for listed in [&mut plan.deletes, &mut plan.keeps] {
+                listed.retain(|brief| facts.visible().any(|snapshot| *snapshot.id() == brief.id));
+            }
+        }
+        self.plan
+    }
+}
+
+pub fn plan_changed() -> Failure {
+    Failure::refused(
+        "the plan has changed since it was checked, so nothing was done",
+        "Check it again.",
+    )
 }
 
 enum Attempt {
@@ -38,24 +62,29 @@ enum Attempt {
 }
 
 impl Controller {
-    pub async fn check(&self, call: Check) -> Result<CheckedPlan> {
+    pub async fn check(&self, caller: &Caller, call: Check) -> Result<CheckedPlan> {
         loop {
             let changed = self.underway.next_change();
-            let from_hosts = self.hosts.across_restarts(|| self.ask_hosts(&call.request)).await?;
-            if let Some(Planned { plan, .. }) =
-                self.database.read(|records| self.plan(&call.request, &from_hosts, records))?
+            let from_hosts =
+                self.hosts.across_restarts(|| self.ask_hosts(caller, &call.request)).await?;
+            if let Some(planned) = self
+                .database
+                .read(|records| self.plan(caller, &call.request, &from_hosts, records))?
             {
-                return Ok(CheckedPlan { fingerprint: fingerprint(&plan)?, plan });
+                return Ok(CheckedPlan {
+                    fingerprint: planned.fingerprint()?,
+                    plan: planned.into_shown(),
+                });
             }
             changed.await;
         }
     }
 
-    pub async fn begin(self: &Arc<Self>, call: Begin) -> Result<Standing> {
+    pub async fn begin(self: &Arc<Self>, caller: &Caller, call: Begin) -> Result<Standing> {
         let id = call.id.clone();
         let is_acquire = matches!(call.request, OperationRequest::Acquire(_));
-        self.launch(call).await?;
-        let standing = self.follow(Follow { id, seen: None }).await;
+        self.launch(caller, Begin { id: caller.own_id(call.id), ..call }).await?;
+        let standing = self.follow(caller, Follow { id, seen: None }).await;
         // A spare may have been claimed. Its successor is made after the answer, so as not to slow it.
         if is_acquire && self.config.current().has_spares() {
             self.hosts.all().iter().for_each(|host| host.ask_for_sweep());
@@ -63,12 +92,33 @@ impl Controller {
         standing
     }
 
+    /// Begins an operation and waits for its end.
+    pub(crate) async fn operate(self: &Arc<Self>, caller: &Caller, call: Begin) -> Result<Report> {
+        let id = call.id.clone();
+        let mut standing = self.begin(caller, call).await?;
+        loop {
+            standing = match standing {
+                Standing::Running { progress } => {
+                    self.follow(caller, Follow { id: id.clone(), seen: Some(progress) }).await?
+                }
+                Standing::Done(report) => return Ok(*report),
+                Standing::Failed(failure) => return Err(failure.into()),
+            }
+        }
+    }
+
+    /// A call with a new ID.
+    pub(crate) fn new_call(&self, request: OperationRequest) -> Begin {
+        Begin { id: OperationId::random(&mut *self.rng.lock()), request, fingerprint: None }
+    }
+
     /// Returns once the operation is recorded. It waits its turn behind others on the same box.
-    async fn launch(self: &Arc<Self>, call: Begin) -> Result<()> {
+    async fn launch(self: &Arc<Self>, caller: &Caller, call: Begin) -> Result<()> {
         while !self.database.read(|records| is_known(&call, records))? {
             let changed = self.underway.next_change();
-            let from_hosts = self.hosts.across_restarts(|| self.ask_hosts(&call.request)).await?;
-            if self.try_launch(&call, &from_hosts)? {
+            let from_hosts =
+                self.hosts.across_restarts(|| self.ask_hosts(caller, &call.request)).await?;
+            if self.try_launch(caller, &call, &from_hosts)? {
                 break;
             }
             // Bounded, to notice a host that goes away while its operation holds the box.
@@ -78,17 +128,25 @@ impl Controller {
     }
 
     /// As `launch`, but a busy box is left for the next time.
-    pub(crate) async fn launch_unless_busy(self: &Arc<Self>, call: Begin) -> Result<()> {
-        self.try_launch(&call, &self.ask_hosts(&call.request).await?).map(drop)
+    pub(crate) async fn launch_unless_busy(
+        self: &Arc<Self>,
+        request: OperationRequest,
+    ) -> Result<()> {
+        let (caller, call) = (&Caller::Person, self.new_call(request));
+        self.try_launch(caller, &call, &self.ask_hosts(caller, &call.request).await?).map(drop)
     }
 
-    fn try_launch(self: &Arc<Self>, call: &Begin, from_hosts: &HostFacts) -> Result<bool> {
+    fn try_launch(
+        self: &Arc<Self>,
+        caller: &Caller,
+        call: &Begin,
+        from_hosts: &HostFacts,
+    ) -> Result<bool> {
         // Held until the runner is listed, so that no call finds the record without it.
         let mut table = self.underway.lock();
-        match self
-            .database
-            .write(|records| self.record_beginning(call, from_hosts, &table.parked(), records))?
-        {
+        match self.database.write(|records| {
+            self.record_beginning(caller, call, from_hosts, &table.parked(), records)
+        })? {
             Attempt::Begun(operation) => {
                 table.supersede(operation.saga.subject());
                 self.spawn(*operation, Delivery::First, &mut table);
@@ -101,6 +159,7 @@ impl Controller {
 
     fn record_beginning(
         &self,
+        caller: &Caller,
         call: &Begin,
         from_hosts: &HostFacts,
         parked: &[OperationId],
@@ -109,22 +168,13 @@ impl Controller {
         if is_known(call, records)? {
             return Ok(Attempt::Known);
         }
-        let Some(Planned { plan, facts, supersedes }) =
-            self.plan(&call.request, from_hosts, records)?
-        else {
+        let Some(planned) = self.plan(caller, &call.request, from_hosts, records)? else {
             return Ok(Attempt::Wait);
         };
-        if call
-            .fingerprint
-            .as_ref()
-            .is_some_and(|expected| fingerprint(&plan).ok().as_ref() != Some(expected))
-        {
-            return Err(Failure::refused(
-                "the plan has changed since it was checked, so nothing was done",
-                "Check it again.",
-            )
-            .into());
+        if call.fingerprint.is_some() && call.fingerprint != Some(planned.fingerprint()?) {
+            return Err(plan_changed().into());
         }
+        let Planned { plan, facts, supersedes } = planned;
         let cx = Context { records, controller: self, operation: &call.id, now: self.now() };
         if let Some(stuck) = supersedes {
             if !parked.contains(&stuck.id) {
@@ -170,7 +220,12 @@ impl Controller {
         tokio::spawn(Runner { controller: Arc::clone(self), operation, standing }.run(delivery));
     }
 
-    pub async fn follow(&self, call: Follow) -> Result<Standing> {
+    pub async fn follow(&self, caller: &Caller, call: Follow) -> Result<Standing> {
+        let standing = self.await_news(Follow { id: caller.own_id(call.id), ..call }).await?;
+        Ok(caller.censor_standing(standing))
+    }
+
+    async fn await_news(&self, call: Follow) -> Result<Standing> {
         let Some(mut standing) = self.underway.watch(&call.id) else {
             let unknown = || {
                 Failure::not_found(

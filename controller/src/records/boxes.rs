@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{BoxRef, BoxState};
+use bb_box_protocol::api::{BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner};
 use jiff::Timestamp;
@@ -31,6 +31,19 @@ pub struct BoxRecord {
     pub unmarked: bool,
     /// When it last took itself for a copy, which a box of our own should never do.
     pub reset_at: Option<Timestamp>,
+    #[serde(default)]
+    pub in_bb: InBb,
+}
+
+/// What BB last said of a box.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InBb {
+    /// Its ID as a BB machine.
+    pub machine: Option<String>,
+    pub threads: Vec<ThreadOnBox>,
+    pub terminals: u32,
+    pub has_had_threads: bool,
 }
 
 impl BoxRecord {
@@ -47,6 +60,7 @@ impl BoxRecord {
             revived_at: Vec::new(),
             unmarked: false,
             reset_at: None,
+            in_bb: InBb::default(),
         }
     }
 
@@ -117,8 +131,9 @@ impl Records<'_> {
         Ok(statement.exists([owner_column(owner), name.as_str()])?)
     }
 
-    pub fn find_box(&self, wanted: &BoxRef) -> Result<BoxRecord> {
-        self.find_box_with(wanted, None)
+    /// Whoever owns them.
+    pub fn live_boxes_named(&self, name: &str) -> Result<Vec<BoxRecord>> {
+        self.select("SELECT record FROM boxes WHERE name = ? AND NOT released", [name])
     }
 
     /// An ID wins over a name. Of several boxes that have had a name the newest is meant, unless a

@@ -43,11 +43,18 @@ impl Records<'_> {
         Ok(statement.query_row([], |row| row.get::<_, i64>(0))?.try_into()?)
     }
 
-    /// The first `limit` after a number, or without one the last `limit`.
-    pub fn events(&self, after: Option<u64>, limit: u32) -> Result<Vec<LogEntry>> {
-        match after {
-            Some(after) => self.select("SELECT record FROM log WHERE number > ? ORDER BY number LIMIT ?", (i64::try_from(after).unwrap_or(i64::MAX), limit)),
-            None => self.select("SELECT record FROM (SELECT * FROM log ORDER BY number DESC LIMIT ?) ORDER BY number", [limit]),
-        }
+    /// The first `limit` after a number, or without one the last `limit`, of these boxes or of all.
+    pub fn events(
+        &self,
+        after: Option<u64>,
+        limit: u32,
+        boxes: Option<&[BoxId]>,
+    ) -> Result<Vec<LogEntry>> {
+        let order = if after.is_some() { "ASC" } else { "DESC" };
+        let chosen = "number > ?1 AND (?3 IS NULL OR box IN (SELECT value FROM json_each(?3)))";
+        self.select(
+            &format!("SELECT record FROM (SELECT * FROM log WHERE {chosen} ORDER BY number {order} LIMIT ?2) ORDER BY number"),
+            (i64::try_from(after.unwrap_or(0)).unwrap_or(i64::MAX), limit, boxes.map(serde_json::to_string).transpose()?),
+        )
     }
 }

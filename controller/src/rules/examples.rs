@@ -45,6 +45,7 @@ pub fn facts() -> Facts {
         forked_from: None,
     };
     Facts {
+        caller: crate::Caller::Person,
         now,
         config: Default::default(),
         subject: BoxRecord::new(label, offer().host, offer().backend, BoxState::Ready),

@@ -1,6 +1,7 @@
 //! The rules, as pure functions: facts and a request go in, and a plan or a refusal comes out.
 //! `--check` and the real run call the same ones. They read a backend's abilities, never its name.
 
+pub mod agent;
 mod edit;
 #[cfg(test)]
 pub mod examples;
@@ -14,6 +15,7 @@ mod restore;
 mod room;
 mod size;
 mod take;
+pub mod threads;
 mod upkeep;
 
 use std::sync::Arc;
@@ -34,6 +36,7 @@ pub use self::price::past_ceiling;
 pub use self::restore::newly_open;
 pub use self::room::{gives_way, pressure, require as require_room};
 pub use self::size::default_on as default_size;
+use crate::Caller;
 use crate::config::Config;
 use crate::records::{BoxRecord, SnapshotRecord};
 
@@ -48,6 +51,7 @@ pub struct Offer {
 
 /// All that the rules know of a box.
 pub struct Facts {
+    pub caller: Caller,
     pub now: ZonedDateTime,
     pub config: Arc<Config>,
     pub offer: Offer,
@@ -77,11 +81,13 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
     if !matches!(change, Change::Upkeep { .. } | Change::Release { .. }) {
         require_owned(&facts.subject)?;
     }
+    agent::allow_change(facts, change)?;
+    threads::allow_change(&facts.caller, &facts.subject, change)?;
     match change {
         Change::Start => require_guest(&facts.subject).map(|()| Plan::Start),
-        Change::Stop => require_guest(&facts.subject).map(|()| Plan::Stop),
+        Change::Stop { .. } => require_guest(&facts.subject).map(|()| Plan::Stop),
         Change::Resize(request) => size::plan_resize(facts, request).map(Plan::Resize),
-        Change::Release { delete_kept } => {
+        Change::Release { delete_kept, .. } => {
             release::plan_release(facts, *delete_kept).map(Plan::Release)
         }
         Change::Take(request) => take::plan_take(facts, request).map(Plan::Take),
@@ -175,10 +181,15 @@ impl Facts {
         self.offer.abilities.of_kind(&self.subject.label.kind)
     }
 
+    /// The snapshots that the caller can see.
+    pub fn visible(&self) -> impl Iterator<Item = &SnapshotRecord> {
+        self.snapshots.iter().filter(|snapshot| self.caller.sees_snapshot(&self.subject, snapshot))
+    }
+
     /// By ID, or else by name. A failed or lost snapshot gives way to a real one of its name.
     fn snapshot(&self, wanted: &str) -> Result<&SnapshotRecord, Failure> {
-        let by_id = self.snapshots.iter().find(|snapshot| snapshot.id().as_str() == wanted);
-        let named = self.snapshots.iter().filter(|snapshot| snapshot.label.name.as_str() == wanted);
+        let by_id = self.visible().find(|snapshot| snapshot.id().as_str() == wanted);
+        let named = self.visible().filter(|snapshot| snapshot.label.name.as_str() == wanted);
         by_id.or_else(|| named.max_by_key(|snapshot| snapshot.exists())).ok_or_else(|| {
             let wanted: String = wanted.chars().take(80).collect();
             Failure::not_found(

@@ -3,7 +3,7 @@
 use bb_box_protocol::api::{ResizePlan, RestorePlan, RestoreRequest, SnapshotBrief};
 use bb_box_protocol::model::{Bytes, Failure, Taking};
 
-use super::{Facts, price, require_guest, room, take};
+use super::{Facts, agent, price, require_guest, room, take};
 use crate::records::SnapshotRecord;
 
 const UNDOS_PER_BOX: usize = 2;
@@ -26,7 +26,11 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
     obstacle.cloned().map_or(Ok(()), Err)?;
     if !facts.open_sessions.is_empty() && !request.force {
         let message = format!("a restore of {name} would end {}", facts.open_sessions.join(", "));
-        return Err(Failure::refused(message, "Close them first, or give --force."));
+        let next = match facts.caller.thread() {
+            Some(_) => "Ask the person to close them, then try again.",
+            None => "Close them first, or give --force.",
+        };
+        return Err(Failure::refused(message, next));
     }
     let undo = !request.no_undo;
     if undo {
@@ -36,14 +40,19 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
             .clone()
             .map_or(Ok(()), Err)
             .and_then(|()| room::require(&facts.offer, &facts.config, room_for_undo(facts)))
-            .and_then(|()| price::require_affordable(&facts.offer, &facts.config));
+            .and_then(|()| price::require_affordable(&facts.offer, &facts.config))
+            .and_then(|()| agent::require_known_price(facts));
+        let or_else = match facts.caller.thread() {
+            Some(_) => "",
+            None => " Or give --no-undo, and lose the box's present state for good.",
+        };
         fits.map_err(|failure| Failure {
-            next: format!(
-                "{} Or give --no-undo, and lose the box's present state for good.",
-                failure.next
-            ),
+            next: format!("{}{or_else}", failure.next),
             ..failure.during("the undo cannot be taken")
         })?;
+    }
+    if agent::needs_yes(&facts.caller, &facts.config) {
+        return Err(agent::no_yes(subject, snapshot.id()));
     }
     Ok(RestorePlan {
         box_id: subject.id().clone(),

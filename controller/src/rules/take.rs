@@ -1,45 +1,27 @@
 //! When a snapshot may be taken, and what it is called.
 
-use bb_box_protocol::api::{BoxState, TakePlan, TakeRequest};
+use bb_box_protocol::api::{BoxState, SnapshotBrief, TakePlan, TakeRequest};
 use bb_box_protocol::model::{Bytes, Failure, Taking};
 
-use super::{Facts, names, price, require_guest, room};
+use super::{Facts, agent, names, price, require_guest, room};
 use crate::config::PER_BOX;
+use crate::records::SnapshotRecord;
 
 pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
     let subject = &facts.subject;
     require_guest(subject)?;
     let memory = holds_memory(facts, request)?;
     facts.obstacles.take.clone().map_or(Ok(()), Err)?;
-    let limit = facts.config.number(&PER_BOX) as usize;
-    let counted: Vec<_> = facts
-        .snapshots
-        .iter()
-        .filter(|snapshot| snapshot.exists() && !snapshot.label.undo)
-        .collect();
-    if counted.len() >= limit {
-        let names: Vec<_> =
-            counted.iter().map(|snapshot| format!("\"{}\"", snapshot.label.name)).collect();
-        return Err(Failure::refused(
-            format!(
-                "{} may hold {limit} snapshots, and has {}",
-                subject.label.name,
-                names.join(", ")
-            ),
-            format!(
-                "Delete {} with `bb-box snapshot delete {} <snapshot>`, or raise general.snapshots.perBox with `bb-box option set`.",
-                counted.len() + 1 - limit,
-                subject.argument()
-            ),
-        ));
-    }
+    let replaces = make_place(facts)?;
     room::require(&facts.offer, &facts.config, room_for(facts, memory))?;
     price::require_affordable(&facts.offer, &facts.config)?;
+    agent::require_known_price(facts)?;
     let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
     Ok(TakePlan {
         name: names::unique_among(name, &facts.snapshots),
         note: request.note.clone(),
         memory,
+        replaces,
     })
 }
 
@@ -70,6 +52,37 @@ fn holds_memory(facts: &Facts, request: &TakeRequest) -> Result<bool, Failure> {
         )),
         None => Ok(request.memory),
     }
+}
+
+/// At the limit an agent's own oldest snapshots give way. The person's take is refused.
+fn make_place(facts: &Facts) -> Result<Vec<SnapshotBrief>, Failure> {
+    let (subject, limit) = (&facts.subject, facts.config.number(&PER_BOX) as usize);
+    let counts = |snapshot: &&SnapshotRecord| snapshot.exists() && !snapshot.label.undo;
+    let held = facts.snapshots.iter().filter(counts).count();
+    let excess = (held + 1).saturating_sub(limit);
+    let own = facts.visible().filter(counts).filter(|snapshot| agent::is_callers(facts, snapshot));
+    let replaces: Vec<_> = own.take(excess).map(SnapshotRecord::brief).collect();
+    if replaces.len() == excess {
+        return Ok(replaces);
+    }
+    let mut names: Vec<_> = facts
+        .visible()
+        .filter(counts)
+        .map(|snapshot| format!("\"{}\"", snapshot.label.name))
+        .collect();
+    let hidden = held - names.len();
+    names.extend((hidden > 0).then(|| format!("{hidden} that this thread cannot see")));
+    let next = match facts.caller.thread() {
+        Some(_) => format!("Ask the person to delete {} of them.", excess - replaces.len()),
+        None => format!(
+            "Delete {excess} with `bb-box snapshot delete {} <snapshot>`, or raise general.snapshots.perBox with `bb-box option set`.",
+            subject.argument()
+        ),
+    };
+    Err(Failure::refused(
+        format!("{} may hold {limit} snapshots, and has {}", subject.label.name, names.join(", ")),
+        next,
+    ))
 }
 
 /// A snapshot of a disk starts out sharing all of it.

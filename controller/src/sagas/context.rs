@@ -65,7 +65,11 @@ impl Context<'_> {
     pub fn start_command(&self, id: &BoxId, resumes: bool) -> Result<Command> {
         let record = self.records.get_box(id)?;
         Ok(Command::Start {
-            admission: Some(Admission { arm: self.should_arm(&record), set_clock: resumes }),
+            admission: Some(Admission {
+                arm: self.should_arm(&record),
+                set_clock: resumes,
+                key: self.controller.credentials.key_of(&record.label),
+            }),
             label: record.label,
         })
     }

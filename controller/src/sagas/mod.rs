@@ -100,7 +100,7 @@ pub fn begin(
         Plan::Stop => Stop::begin(&facts()?.subject, cx)?.into(),
         Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),
         Plan::Release(plan) => Release::begin(&facts()?.subject, plan, cx)?.into(),
-        Plan::Take(plan) => Take::begin(&facts()?.subject, plan, cx)?.into(),
+        Plan::Take(plan) => Take::begin(facts()?, plan, cx)?.into(),
         Plan::Delete(plan) => Delete::begin(plan, cx)?.into(),
         Plan::Restore(plan) => {
             let unflushed = matches!(request, OperationRequest::Change { change: Change::Restore(request), .. } if request.unflushed);

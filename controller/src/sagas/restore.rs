@@ -15,12 +15,13 @@
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{BoxState, Report, RestorePlan, SnapshotState};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, Failure, FailureKind, RestoreMethod, SnapshotId, SnapshotLabel,
+    BoxId, BoxLabel, Failure, FailureKind, RestoreMethod, SnapshotId, SnapshotLabel, ThreadName,
 };
 use bb_box_protocol::wire::command::{Command, Flush, Outcome, StopManner, Survivor};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Next, Saga};
+use crate::Caller;
 use crate::records::SnapshotRecord;
 use crate::rules::{self, Facts};
 
@@ -29,6 +30,8 @@ use crate::rules::{self, Facts};
 pub struct Restore {
     plan: RestorePlan,
     method: RestoreMethod,
+    /// The thread whose agent asked for it.
+    asked_by: Option<ThreadName>,
     was_running: bool,
     accepts_unflushed: bool,
     /// Why the flush failed.
@@ -61,13 +64,19 @@ impl Restore {
         accepts_unflushed: bool,
         cx: &Context,
     ) -> Result<Self> {
+        let by = match &facts.caller {
+            Caller::Person => String::new(),
+            Caller::Agent(thread) => format!(", by an agent of {thread}"),
+            Caller::AgentWithYes(thread) => format!(", on a yes given in {thread}"),
+        };
         cx.log(
             &plan.box_id,
             "restore-asked",
-            format!("Asked to restore \"{}\".", plan.snapshot.name),
+            format!("Asked to restore \"{}\"{by}.", plan.snapshot.name),
         )?;
         Ok(Self {
             method: facts.offer.abilities.restore.clone().map_err(anyhow::Error::msg)?,
+            asked_by: facts.caller.thread().cloned(),
             was_running: facts.subject.state == BoxState::Ready,
             accepts_unflushed,
             unflushed: None,
@@ -83,13 +92,19 @@ impl Restore {
         Ok(Next::Step)
     }
 
+    fn caller(&self) -> Caller {
+        self.asked_by.clone().map_or(Caller::Person, Caller::Agent)
+    }
+
     fn undo_id(&self) -> Result<&SnapshotId> {
         self.undo.as_ref().context("the restore has no undo")
     }
 
     /// Looks again at what the restore would end, which may be more than its plan covered.
     fn look_again(&self, cx: &Context) -> Result<(), Failure> {
-        let more = rules::newly_open(&self.plan, cx.controller.sessions.open_in(self.subject()));
+        let record = cx.records.get_box(self.subject())?;
+        rules::threads::allow_restore(&self.caller(), &record)?;
+        let more = rules::newly_open(&self.plan, cx.controller.sessions.open_in(&record));
         if more.is_empty() {
             return Ok(());
         }
@@ -103,7 +118,11 @@ impl Restore {
         match outcome {
             Err(failure) if failure.kind == FailureKind::Later => return self.fail(failure, cx),
             Err(failure) if !self.accepts_unflushed => {
-                let next = "Try again, or give --unflushed to accept an undo that may miss the last seconds' writes.".to_owned();
+                let next = match self.asked_by {
+                    Some(_) => "Try again, or ask the person to restore it.",
+                    None => "Try again, or give --unflushed to accept an undo that may miss the last seconds' writes.",
+                }
+                .to_owned();
                 return self.fail(
                     Failure { next, ..failure.during("the box's writes could not be flushed") },
                     cx,
@@ -125,6 +144,7 @@ impl Restore {
         let name = rules::undo_name(&cx.now, &cx.records.snapshots_of(self.subject())?)?;
         let label = SnapshotLabel {
             undo: true,
+            taker: self.caller().taker(),
             ..cx.snapshot_label(&cx.records.get_box(self.subject())?, name)
         };
         self.undo = Some(label.id.clone());

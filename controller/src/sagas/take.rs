@@ -1,18 +1,24 @@
 //! A take. The snapshot is ready only when its host confirms it complete. One that was cut off before
 //! it began fails and is never taken later, as it would then hold another moment.
 
-use anyhow::Result;
-use bb_box_protocol::api::{Report, SnapshotState, TakePlan};
+use anyhow::{Context as _, Result};
+use bb_box_protocol::api::{Report, SnapshotBrief, SnapshotState, TakePlan};
 use bb_box_protocol::model::{BoxId, Failure, SnapshotLabel};
 use bb_box_protocol::wire::command::{Command, Flush, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Next, Saga};
-use crate::records::{BoxRecord, SnapshotRecord};
+use crate::records::SnapshotRecord;
+use crate::rules::Facts;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Take {
     label: SnapshotLabel,
+    /// The older snapshots that are still to go, from the end.
+    #[serde(default)]
+    replaces: Vec<SnapshotBrief>,
+    #[serde(default)]
+    notes: Vec<String>,
     step: Step,
 }
 
@@ -20,24 +26,26 @@ pub struct Take {
 #[serde(rename_all = "camelCase")]
 enum Step {
     Take,
+    DropOlder,
     /// Removes whatever the failed take left.
     Discard(Failure),
 }
 
 impl Take {
-    pub fn begin(subject: &BoxRecord, plan: TakePlan, cx: &Context) -> Result<Self> {
+    pub fn begin(facts: &Facts, plan: TakePlan, cx: &Context) -> Result<Self> {
         let label = SnapshotLabel {
             note: plan.note,
             memory: plan.memory,
-            ..cx.snapshot_label(subject, plan.name)
+            taker: facts.caller.taker(),
+            ..cx.snapshot_label(&facts.subject, plan.name)
         };
         cx.records.save_snapshot(&SnapshotRecord::being_taken(label.clone()))?;
-        Ok(Self { label, step: Step::Take })
+        Ok(Self { label, replaces: plan.replaces, notes: Vec::new(), step: Step::Take })
     }
 
-    fn finish(&self, cx: &Context) -> Result<Next> {
+    fn after_take(&mut self, cx: &Context) -> Result<Next> {
         let snapshot = cx.view(&self.label.id)?;
-        let notes: Vec<_> = [
+        self.notes = [
             snapshot
                 .unflushed
                 .as_ref()
@@ -50,9 +58,19 @@ impl Take {
         cx.log(
             self.subject(),
             "snapshot-taken",
-            format!("Took \"{}\". {}", self.label.name, notes.join(" ")).trim_end(),
+            format!("Took \"{}\". {}", self.label.name, self.notes.join(" ")).trim_end(),
         )?;
-        Ok(Report { snapshot: Some(snapshot), ..cx.report(self.subject(), notes)? }.into())
+        self.drop_next_older(cx)
+    }
+
+    fn drop_next_older(&mut self, cx: &Context) -> Result<Next> {
+        if let Some(older) = self.replaces.last() {
+            cx.records.set_snapshot_state(&older.id, SnapshotState::BeingDeleted, cx.time())?;
+            self.step = Step::DropOlder;
+            return Ok(Next::Step);
+        }
+        let snapshot = Some(cx.view(&self.label.id)?);
+        Ok(Report { snapshot, ..cx.report(self.subject(), self.notes.clone())? }.into())
     }
 }
 
@@ -67,6 +85,10 @@ impl Saga for Take {
                 Command::Take { label: self.label.clone(), flush: Flush::First },
                 "Flushing the box and taking the snapshot".to_owned(),
             ),
+            Step::DropOlder => {
+                let older = self.replaces.last().context("there is no snapshot to drop")?;
+                (Command::DeleteSnapshot { id: older.id.clone() }, "Making room".to_owned())
+            }
             Step::Discard(_) => {
                 (Command::DeleteSnapshot { id: self.label.id.clone() }, "Clearing up".to_owned())
             }
@@ -76,12 +98,25 @@ impl Saga for Take {
     fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {
         match self.step.clone() {
             Step::Take => match cx.record_take(outcome)? {
-                Ok(()) => self.finish(cx),
+                Ok(()) => self.after_take(cx),
                 Err(failure) => {
                     self.step = Step::Discard(failure);
                     Ok(Next::Step)
                 }
             },
+            Step::DropOlder => {
+                let older = self.replaces.pop().context("there is no snapshot to drop")?;
+                cx.record_delete(&older.id, &outcome)?;
+                self.notes.push(match outcome {
+                    Ok(_) => {
+                        format!("The box was at its limit, so \"{}\" was deleted.", older.name)
+                    }
+                    Err(failure) => {
+                        format!("\"{}\" could not be deleted to make room: {failure}.", older.name)
+                    }
+                });
+                self.drop_next_older(cx)
+            }
             Step::Discard(failure) => {
                 let state =
                     if outcome.is_ok() { SnapshotState::Failed } else { SnapshotState::Incomplete };

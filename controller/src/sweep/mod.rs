@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::{Begin, BoxRef, Change, OperationRequest, Upkeep};
-use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, OperationId};
+use bb_box_protocol::api::{BoxRef, Change, OperationRequest, Upkeep};
+use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, Unreadable};
 use jiff::{SignedDuration, Timestamp};
@@ -75,7 +75,7 @@ struct Holding {
     snapshots: Vec<HeldSnapshot>,
 }
 
-fn change(id: &BoxId, change: Change) -> OperationRequest {
+pub fn change(id: &BoxId, change: Change) -> OperationRequest {
     OperationRequest::Change { r#box: BoxRef { name: id.to_string(), thread: None }, change }
 }
 
@@ -156,10 +156,7 @@ impl Controller {
 
         let upkeep = due.into_iter().map(|(id, task)| change(&id, Change::Upkeep { task }));
         for request in upkeep.chain(missing.into_iter().map(OperationRequest::Acquire)) {
-            let id = OperationId::random(&mut *self.rng.lock());
-            if let Err(error) =
-                self.launch_unless_busy(Begin { id, request, fingerprint: None }).await
-            {
+            if let Err(error) = self.launch_unless_busy(request).await {
                 tracing::warn!("some upkeep on {} was refused: {error:#}", host.name);
             }
         }

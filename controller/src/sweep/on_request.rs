@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::{Begin, Change, Follow, LogEntry, Standing, Sweep};
-use bb_box_protocol::model::{BoxId, Failure, OperationId, Owner};
+use bb_box_protocol::api::{Change, LogEntry, RevokeCredentials, Sweep};
+use bb_box_protocol::model::{BoxId, Failure, Owner};
 
 use crate::records::BoxRecord;
-use crate::{Controller, rules};
+use crate::{Caller, Controller, rules};
 
 /// How long the caller waits for the work that the sweep started.
 const UPKEEP_PATIENCE: Duration = Duration::from_secs(60);
@@ -16,6 +16,9 @@ const UPKEEP_PATIENCE: Duration = Duration::from_secs(60);
 impl Controller {
     pub async fn sweep(self: &Arc<Self>, call: Sweep) -> Result<Vec<LogEntry>> {
         let before = self.database.read(|records| records.last_event())?;
+        for thread in &call.ended {
+            self.revoke_credentials(RevokeCredentials::Thread(thread.clone())).await?;
+        }
         let hosts = self.hosts.reach_any().await;
         if hosts.is_empty() {
             return Err(rules::no_host().into());
@@ -39,21 +42,12 @@ impl Controller {
                 .extend(released.err().map(|error| Failure::from(error).during(record.label.name)));
         }
         failures.into_iter().next().map_or(Ok(()), Err)?;
-        self.database.read(|records| records.events(Some(before), u32::MAX))
+        self.database.read(|records| records.events(Some(before), u32::MAX, None))
     }
 
-    async fn release(self: &Arc<Self>, subject: &BoxId) -> Result<()> {
-        let id = OperationId::random(&mut *self.rng.lock());
-        let request = super::change(subject, Change::Release { delete_kept: false });
-        let mut standing = self.begin(Begin { id: id.clone(), request, fingerprint: None }).await?;
-        loop {
-            standing = match standing {
-                Standing::Running { progress } => {
-                    self.follow(Follow { id: id.clone(), seen: Some(progress) }).await?
-                }
-                Standing::Done(_) => return Ok(()),
-                Standing::Failed(failure) => return Err(failure.into()),
-            }
-        }
+    /// Releases a box that nobody is waiting on. Its keeps stay.
+    pub(crate) async fn release(self: &Arc<Self>, subject: &BoxId) -> Result<()> {
+        let request = super::change(subject, Change::Release { delete_kept: false, force: false });
+        self.operate(&Caller::Person, self.new_call(request)).await.map(drop)
     }
 }

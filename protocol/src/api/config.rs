@@ -1,14 +1,15 @@
 //! The configuration: one JSON document, each of whose values is also an option with a dotted key.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{BackendId, HostName, Size};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ShowConfig {}
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigView {
     pub document: Value,
     pub options: Vec<OptionView>,
@@ -17,7 +18,7 @@ pub struct ConfigView {
     pub backends: Vec<BackendView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OptionView {
     pub key: String,
     pub value: Value,
@@ -26,7 +27,7 @@ pub struct OptionView {
     pub about: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KindView {
     pub id: String,
@@ -39,7 +40,7 @@ pub struct KindView {
     pub backends: Vec<BackendId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BackendView {
     pub id: BackendId,
     pub r#type: String,
@@ -52,7 +53,7 @@ pub struct BackendView {
 }
 
 /// Makes all of an edit or none of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChangeConfig {
     pub edit: ConfigEdit,
     /// Only say what would change.
@@ -64,7 +65,7 @@ pub struct ChangeConfig {
     pub operation: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum ConfigEdit {
     Options(OptionEdits),
@@ -83,14 +84,14 @@ pub enum ConfigEdit {
 /// Keys with values as typed. `None` gives the option, or all that are under the key, the default.
 pub type OptionEdits = Vec<(String, Option<String>)>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigChanged {
     pub revision: u64,
     pub changes: Vec<ValueChange>,
 }
 
 /// A backend that is added or removed shows as `backends.<id>`, true or false.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ValueChange {
     pub key: String,
     pub from: Value,

@@ -1,22 +1,31 @@
 //! The controller's HTTP API. Each [`Call`] is a POST of JSON to its path, with the credential as a
 //! bearer token. The answer is the call's `Reply` with status 200, or a `Failure`.
 
+mod bb;
 mod config;
+mod credentials;
+pub mod openapi;
 mod operations;
 mod views;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::bb::*;
 pub use self::config::*;
+pub use self::credentials::*;
 pub use self::operations::*;
 pub use self::views::*;
 use crate::model::{BackendId, OperationId, ThreadName};
 use crate::wire::session::Session;
 
-pub trait Call: Serialize + DeserializeOwned + Send + 'static {
+/// With this header the person's credential has only the rights of that thread's agent.
+pub const THREAD_HEADER: &str = "bb-box-thread";
+
+pub trait Call: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const PATH: &str;
-    type Reply: Serialize + DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
 }
 
 macro_rules! calls {
@@ -25,6 +34,10 @@ macro_rules! calls {
             const PATH: &str = $path;
             type Reply = $reply;
         })*
+
+        fn describe_calls(document: &mut openapi::Document) {
+            $(document.add::<$call>();)*
+        }
     };
 }
 
@@ -43,47 +56,50 @@ calls! {
     "/v1/sweep": Sweep => Vec<LogEntry>,
     "/v1/doctor": Examine => Vec<Finding>,
     "/v1/events": ReadEvents => Vec<LogEntry>,
+    "/v1/credentials/issue": IssueCredential => IssuedCredential,
+    "/v1/credentials/list": ListCredentials => Vec<CredentialView>,
+    "/v1/credentials/revoke": RevokeCredentials => Vec<CredentialView>,
 }
 
 /// Where a client finds its controller.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ClientFile {
     pub url: String,
     pub credential: String,
 }
 
 /// A box by name or ID. Names are looked up in `thread`, or else among the person's machines.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BoxRef {
     pub name: String,
     pub thread: Option<ThreadName>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GetStatus {
     /// Waits a while for the local agent with this process ID, then for the boxes that it brings back.
     pub wait_for_agent: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ListBoxes {
     pub thread: Option<ThreadName>,
     pub all: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShowBox {
     pub r#box: BoxRef,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReadLog {
     pub r#box: BoxRef,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ListSnapshots {
     /// One box's name or ID; without it, all of the owner's boxes.
@@ -95,13 +111,13 @@ pub struct ListSnapshots {
 }
 
 /// Plans an operation, changing nothing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub request: OperationRequest,
 }
 
 /// Begins an operation, or joins the one with this ID, then answers as [`Follow`] does.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Begin {
     pub id: OperationId,
     pub request: OperationRequest,
@@ -110,14 +126,14 @@ pub struct Begin {
 }
 
 /// Waits until an operation ends, or has progress other than `seen`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Follow {
     pub id: OperationId,
     pub seen: Option<String>,
 }
 
 /// Removes the records of a backend's snapshots, and nothing on the backend.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ForgetSnapshots {
     pub backend: BackendId,
     /// Only list them.
@@ -125,18 +141,18 @@ pub struct ForgetSnapshots {
 }
 
 /// Sweeps every host now. The reply is what happened meanwhile.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sweep {
     /// Threads that have ended. Their boxes are released, and their keeps stay.
     pub ended: Vec<ThreadName>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Examine {}
 
 /// Reads the logs of all boxes, in order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReadEvents {
     /// Entries after this number; without it, the newest.
     pub after: Option<u64>,
@@ -150,7 +166,7 @@ pub const BACKUP_PATH: &str = "/v1/backup";
 
 /// A POST that also asks for an upgrade to [`OpenSession::PROTOCOL`]. After status 101 the
 /// connection carries the frames of [`crate::wire::session`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OpenSession {
     pub r#box: BoxRef,
     pub session: Session,

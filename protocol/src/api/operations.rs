@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{BoxRef, BoxView, SnapshotView};
@@ -9,7 +10,7 @@ use crate::model::{
     BackendId, BoxId, BoxName, Failure, HostName, Note, Size, SnapshotId, SnapshotName, ThreadName,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "operation", rename_all = "camelCase")]
 pub enum OperationRequest {
     Acquire(AcquireRequest),
@@ -20,14 +21,22 @@ pub enum OperationRequest {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Change {
     Start,
-    Stop,
+    Stop {
+        /// Go on although a thread works on the box.
+        #[serde(default)]
+        force: bool,
+    },
     Resize(SizeRequest),
     Release {
+        #[serde(default)]
         delete_kept: bool,
+        /// Go on although threads run on the box.
+        #[serde(default)]
+        force: bool,
     },
     Take(TakeRequest),
     Delete {
@@ -58,18 +67,18 @@ impl Change {
 }
 
 /// A change to a snapshot's label.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Edit {
     Rename(SnapshotName),
     Note(Option<Note>),
     /// For this many days more, by default those of `general.snapshots.keepDays`.
     KeepFor(Option<u32>),
-    KeepUntil(Date),
+    KeepUntil(#[schemars(with = "String")] Date),
     Unkeep,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Upkeep {
     /// Start a box that should be running.
@@ -82,7 +91,7 @@ pub enum Upkeep {
     DropSpare,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AcquireRequest {
     pub kind: Option<String>,
@@ -96,7 +105,7 @@ pub struct AcquireRequest {
     pub spare: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SizeRequest {
     pub preset: Option<Preset>,
@@ -112,6 +121,7 @@ pub struct SizeRequest {
     PartialEq,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::EnumString,
     strum::VariantNames,
@@ -124,7 +134,7 @@ pub enum Preset {
     Large,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TakeRequest {
     pub name: Option<SnapshotName>,
@@ -132,7 +142,7 @@ pub struct TakeRequest {
     pub memory: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RestoreRequest {
     pub snapshot: String,
@@ -143,7 +153,7 @@ pub struct RestoreRequest {
     pub unflushed: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ForkRequest {
     pub snapshot: String,
@@ -151,7 +161,7 @@ pub struct ForkRequest {
     pub as_machine: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckedPlan {
     #[serde(flatten)]
     pub plan: Plan,
@@ -159,7 +169,7 @@ pub struct CheckedPlan {
 }
 
 /// What an operation would do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "operation", rename_all = "camelCase")]
 pub enum Plan {
     Acquire(NewBoxPlan),
@@ -175,15 +185,16 @@ pub enum Plan {
     Claim(ClaimPlan),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotBrief {
     pub id: SnapshotId,
     pub name: SnapshotName,
+    #[schemars(with = "String")]
     pub taken_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NewBoxPlan {
     /// `None` if one will be made up.
     pub name: Option<BoxName>,
@@ -194,20 +205,20 @@ pub struct NewBoxPlan {
     pub backend: BackendId,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResizePlan {
     pub from: Size,
     pub to: Size,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReleasePlan {
     pub deletes: Vec<SnapshotBrief>,
     /// The kept snapshots, which outlive the box.
     pub keeps: Vec<SnapshotBrief>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeletePlan {
     pub snapshot: SnapshotBrief,
     /// Why, where nobody asked for it.
@@ -215,32 +226,35 @@ pub struct DeletePlan {
 }
 
 /// An acquire that takes over a spare.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimPlan {
     pub spare: BoxId,
     pub r#box: NewBoxPlan,
 }
 
 /// A snapshot's label as it would be.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EditPlan {
     pub snapshot: SnapshotBrief,
     pub name: SnapshotName,
     pub note: Option<Note>,
+    #[schemars(with = "Option<String>")]
     pub kept_until: Option<Date>,
     /// For a keep: what it costs, and whether it shortens an earlier one.
     pub remarks: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TakePlan {
     pub name: SnapshotName,
     pub note: Option<Note>,
     pub memory: bool,
+    /// An agent's own older snapshots, which go once this one is ready.
+    pub replaces: Vec<SnapshotBrief>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RestorePlan {
     pub box_id: BoxId,
@@ -253,14 +267,14 @@ pub struct RestorePlan {
     pub ends: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ForkPlan {
     pub snapshot: SnapshotBrief,
     pub fork: NewBoxPlan,
 }
 
 /// How an operation stands.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Standing {
     Running { progress: String },
@@ -269,7 +283,7 @@ pub enum Standing {
 }
 
 /// What an operation did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// The box that it made or changed.
     pub r#box: BoxView,

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
@@ -12,7 +13,7 @@ use crate::model::{
 };
 use crate::wire::link::Usage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum BoxState {
@@ -28,7 +29,7 @@ pub enum BoxState {
     Released,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoxView {
     pub id: BoxId,
@@ -45,13 +46,19 @@ pub struct BoxView {
     pub spare: bool,
     pub size: Size,
     pub address: Option<IpAddr>,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     pub forked_from: Option<Origin>,
     /// Why the box is failed or held.
     pub problem: Option<String>,
+    /// The BB threads whose working folder is on it.
+    #[serde(default)]
+    pub threads_on_it: Vec<ThreadName>,
+    /// Its ID as a BB machine.
+    pub bb_machine: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BoxDetails {
     #[serde(flatten)]
@@ -63,7 +70,7 @@ pub struct BoxDetails {
     pub no_disk_limit: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum SnapshotState {
@@ -82,7 +89,7 @@ pub enum SnapshotState {
     Deleted,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotView {
     pub id: SnapshotId,
@@ -95,7 +102,9 @@ pub struct SnapshotView {
     pub thread: Option<ThreadName>,
     pub state: SnapshotState,
     pub undo: bool,
+    #[schemars(with = "Option<String>")]
     pub kept_until: Option<Date>,
+    #[schemars(with = "String")]
     pub taken_at: Timestamp,
     pub taken_by: Taker,
     pub note: Option<Note>,
@@ -108,11 +117,12 @@ pub struct SnapshotView {
     pub not_fork_safe: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogEntry {
     /// Rises across all boxes.
     pub number: u64,
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub r#box: BoxName,
     pub box_id: BoxId,
@@ -121,7 +131,7 @@ pub struct LogEntry {
     pub text: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub install: InstallId,
@@ -130,7 +140,7 @@ pub struct Status {
     pub hosts: Vec<HostView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostView {
     pub name: HostName,
@@ -142,7 +152,7 @@ pub struct HostView {
 /// The name of the host whose agent `bb-box up` starts.
 pub const LOCAL_HOST: &str = "local";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum CheckStatus {
@@ -153,7 +163,7 @@ pub enum CheckStatus {
 }
 
 /// One of the doctor's checks.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub id: String,
     pub name: String,

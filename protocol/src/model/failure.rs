@@ -1,11 +1,12 @@
 //! The one error that crosses process boundaries.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Printable;
 
 /// What a caller can do about a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum FailureKind {
     /// The request itself is malformed.
@@ -20,7 +21,7 @@ pub enum FailureKind {
 }
 
 /// What happened and why, with the next step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub kind: FailureKind,

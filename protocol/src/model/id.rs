@@ -40,6 +40,7 @@ id!(
     "op"
 );
 id!(CommandId, "cm");
+id!(CredentialId, "cr");
 id!(
     /// Put on all that an install makes. An install touches nothing that lacks it.
     InstallId,

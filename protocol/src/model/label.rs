@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -22,13 +23,14 @@ pub struct BoxLabel {
 }
 
 /// The snapshot that a fork was made from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
     pub box_id: BoxId,
     pub box_name: BoxName,
     pub snapshot_id: SnapshotId,
     pub snapshot_name: SnapshotName,
+    #[schemars(with = "String")]
     pub taken_at: Timestamp,
 }
 
@@ -48,7 +50,7 @@ pub struct SnapshotLabel {
     pub kept_until: Option<Date>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Taker {
     Person,

@@ -1,6 +1,7 @@
 //! The things that every side talks about.
 
 mod abilities;
+mod box_key;
 mod failure;
 mod id;
 mod identity;
@@ -9,8 +10,9 @@ mod name;
 mod size;
 
 pub use abilities::{Abilities, Account, KindAbilities, Price, RestoreMethod, Room, Taking};
+pub use box_key::BoxKey;
 pub use failure::{Failure, FailureKind};
-pub use id::{BoxId, CommandId, InstallId, OperationId, SnapshotId};
+pub use id::{BoxId, CommandId, CredentialId, InstallId, OperationId, SnapshotId};
 pub use identity::{
     Digest, Fingerprints, ForkSafety, IdentityReading, Item, MarkerState, RESET_VERSION, Remains,
     ResetStatus, Verdict,
@@ -23,8 +25,9 @@ pub use size::{Bytes, Size};
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
+        #[schemars(inline)]
         pub struct $name(String);
 
         impl $name {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BackendId, BoxId, BoxLabel, Bytes, Capture, CommandId, Failure, IdentityReading, OperationId,
-    Size, SnapshotId, SnapshotLabel,
+    BackendId, BoxId, BoxKey, BoxLabel, Bytes, Capture, CommandId, Failure, IdentityReading,
+    OperationId, Size, SnapshotId, SnapshotLabel,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +97,9 @@ pub struct Admission {
     pub arm: bool,
     /// The guest resumes from saved memory, so its clock must be set before anything else runs.
     pub set_clock: bool,
+    /// For a thread's box. The guest keeps it in memory only.
+    #[serde(default)]
+    pub key: Option<BoxKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

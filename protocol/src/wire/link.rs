@@ -118,7 +118,7 @@ pub struct Obstacles {
 }
 
 /// What a guest uses now, where its backend can tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub disk: Option<Bytes>,

@@ -1,6 +1,7 @@
 //! A session joins a client to something in a box. The controller and the agent pass its frames on
 //! without reading them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -19,7 +20,7 @@ pub const CHUNK: usize = 64 << 10;
 /// this many, so a signal never waits behind input that the command does not read.
 pub const WINDOW: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Session {
     Run {
@@ -46,7 +47,7 @@ pub enum Session {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Program {
     Script(String),
@@ -54,13 +55,13 @@ pub enum Program {
     LoginShell,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terminal {
     pub name: String,
     pub window: Window,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     pub rows: u16,
     pub columns: u16,

@@ -1,0 +1,44 @@
+//! Credentials with the rights of one thread's agent.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CredentialId, ThreadName};
+
+/// Makes a credential for a thread's agent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct IssueCredential {
+    pub thread: ThreadName,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct IssuedCredential {
+    #[serde(flatten)]
+    pub view: CredentialView,
+    /// The bearer token. It is shown this once.
+    pub credential: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CredentialView {
+    pub id: CredentialId,
+    pub thread: ThreadName,
+    #[schemars(with = "String")]
+    pub issued_at: Timestamp,
+}
+
+/// Lists the credentials that were issued and not revoked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ListCredentials {}
+
+/// Revokes credentials at once, and ends what they have open.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum RevokeCredentials {
+    Id(CredentialId),
+    /// With those in its boxes, which get new ones at their next start.
+    Thread(ThreadName),
+}
