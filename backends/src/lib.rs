@@ -8,13 +8,16 @@
 pub mod conformance;
 mod guest_client;
 pub mod local;
+pub mod own;
 mod program;
+mod provider;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
     Abilities, BoxId, BoxLabel, Capture, ForkSafety, OperationId, Room, SnapshotId, SnapshotLabel,
 };
@@ -24,6 +27,8 @@ use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
 use bb_box_protocol::wire::session::Session;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
+
+pub use self::provider::{Opening, Provider, providers};
 
 /// Where an action that may take minutes says how far it is.
 pub type Progress = watch::Sender<String>;
@@ -38,6 +43,16 @@ pub trait Backend: Guests + Snapshots {
 
     /// Notified when a guest stops without being told to.
     fn guest_stopped(&self) -> Arc<Notify>;
+
+    /// What the doctor shows of this backend, beside what its abilities and room say.
+    async fn checks(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Removes whatever else it made for this install, once its snapshots and guests are gone.
+    async fn purge(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]

@@ -81,6 +81,7 @@ impl Controller {
                 .await
                 .concat(),
         );
+        findings.extend(self.examine_backends(None).await);
 
         let unfinished = operations.iter().filter_map(|operation| {
             let name =
@@ -206,10 +207,12 @@ impl Controller {
         const SNAPSHOTS: Check = Check("snapshots", "Snapshots");
         let offers = async {
             let host = self.hosts.reach(name).await?;
-            futures_util::future::try_join_all(
-                host.hello.backends.iter().map(|(backend, _)| Offer::of(&host, backend)),
+            let backends = host.backends();
+            let offers = backends.iter().map(|(backend, _)| Offer::of(&host, backend));
+            // A backend that cannot say fails its sweep, which is shown.
+            Ok::<Vec<_>, Failure>(
+                futures_util::future::join_all(offers).await.into_iter().flatten().collect(),
             )
-            .await
         };
         let mut findings = match offers.await {
             Ok(offers) => {

@@ -1,40 +1,56 @@
 //! The agent's side of the link, over any byte streams.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use bb_box_backends::Backend;
-use bb_box_protocol::model::{BackendId, Failure};
+use bb_box_backends::{Backend, providers};
+use bb_box_protocol::model::{BackendId, InstallId};
 use bb_box_protocol::wire::command::Envelope;
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Delivery, Event, Hello, Reply, Request, Welcome};
+use bb_box_protocol::wire::roster::Roster;
 use bb_box_protocol::wire::{handshake, session};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
 
+use crate::backends::Backends;
 use crate::commands::{Approach, Commands, Ticket};
 use crate::journal::Journal;
 use crate::perform::{look_for, perform};
 
 pub struct Agent {
-    backends: BTreeMap<BackendId, Arc<dyn Backend>>,
+    backends: Backends,
     commands: Arc<Commands>,
+    /// The roster as the controller has it.
+    reported: Mutex<Option<Roster>>,
 }
 
 impl Agent {
-    pub fn new(journal: Journal, backends: BTreeMap<BackendId, Arc<dyn Backend>>) -> Result<Self> {
-        Ok(Self { backends, commands: Arc::new(Commands::new(journal)?) })
+    pub fn new(journal: Journal, built_in: BTreeMap<BackendId, Arc<dyn Backend>>) -> Result<Self> {
+        let commands = Arc::new(Commands::new(journal)?);
+        Ok(Self { backends: Backends::new(built_in), commands, reported: Mutex::default() })
+    }
+
+    /// Also runs the backends that are set up on the host, and those that the controller assigns.
+    /// `state` is the agent's own folder.
+    pub async fn with_providers(self, install: &InstallId, state: &Path) -> Result<Self> {
+        Ok(Self { backends: self.backends.with_providers(install, state).await?, ..self })
     }
 
     /// Introduces the agent on a new link's first stream.
     pub async fn greet(&self, control: &mut dyn Duplex) -> Result<()> {
         handshake::exchange(control).await?;
-        let backends =
-            self.backends.iter().map(|(id, backend)| (id.clone(), backend.abilities())).collect();
-        frame::write(
-            control,
-            &Hello { pid: std::process::id(), last_run: self.commands.last_run(), backends },
-        )
-        .await?;
+        let roster = self.backends.watch().borrow().roster();
+        *self.reported.lock() = Some(roster.clone());
+        let hello = Hello {
+            pid: std::process::id(),
+            last_run: self.commands.last_run(),
+            types: providers().into_iter().map(|provider| provider.described).collect(),
+            roster,
+        };
+        frame::write(control, &hello).await?;
         let welcome: Welcome = frame::read(control).await?;
         // With a full disk the agent must still serve the deletions that make room.
         if let Err(error) = self.commands.welcome(&welcome) {
@@ -45,15 +61,22 @@ impl Agent {
 
     /// Sends events on the first stream until it fails.
     pub async fn report_events(&self, control: &mut dyn Duplex) -> Result<()> {
-        let signals: Vec<_> =
-            self.backends.values().map(|backend| backend.guest_stopped()).collect();
-        anyhow::ensure!(!signals.is_empty(), "the agent has no backend");
+        let mut table = self.backends.watch();
         loop {
-            futures_util::future::select_all(
-                signals.iter().map(|signal| Box::pin(signal.notified())),
-            )
-            .await;
-            frame::write(control, &Event::GuestStopped).await?;
+            let (roster, signals) = {
+                let table = table.borrow_and_update();
+                (table.roster(), table.stop_signals())
+            };
+            if self.reported.lock().replace(roster.clone()).as_ref() != Some(&roster) {
+                frame::write(control, &Event::RosterChanged(roster)).await?;
+            }
+            let mut stops: FuturesUnordered<_> =
+                signals.iter().map(|signal| signal.notified()).collect();
+            tokio::select! {
+                biased;
+                Some(()) = stops.next() => frame::write(control, &Event::GuestStopped).await?,
+                changed = table.changed() => changed?,
+            }
         }
     }
 
@@ -66,19 +89,32 @@ impl Agent {
             Request::Acknowledge(id) => return self.commands.acknowledge(id),
             Request::Inventory(backend) => {
                 self.commands.until_orphans_end().await;
-                async { self.backend(&backend)?.inventory().await }.await.map(Reply::Inventory)
+                let read = async { self.backends.get(&backend).await?.inventory().await }.await;
+                self.backends.look_again();
+                read.map(Reply::Inventory)
+            }
+            Request::Assign(assignments) => {
+                self.backends.assign(assignments).map(|()| Reply::Assigned)
+            }
+            Request::Checks(backend) => {
+                self.backends.retry(&backend);
+                async { Ok(Reply::Checks(self.backends.get(&backend).await?.checks().await)) }.await
             }
             Request::Room(backend) => {
-                async { self.backend(&backend)?.room().await }.await.map(Reply::Room)
+                async { self.backends.get(&backend).await?.room().await }.await.map(Reply::Room)
             }
             Request::Inspect(backend, id) => {
-                async { self.backend(&backend)?.usage(&id).await }.await.map(Reply::Usage)
+                async { self.backends.get(&backend).await?.usage(&id).await }
+                    .await
+                    .map(Reply::Usage)
             }
             Request::Obstacles(backend, id) => {
-                async { self.backend(&backend)?.obstacles(&id).await }.await.map(Reply::Obstacles)
+                async { self.backends.get(&backend).await?.obstacles(&id).await }
+                    .await
+                    .map(Reply::Obstacles)
             }
             Request::Open(backend, id, request) => {
-                match async { self.backend(&backend)?.open(&id, request).await }.await {
+                match async { self.backends.get(&backend).await?.open(&id, request).await }.await {
                     Ok(guest) => {
                         frame::write(&mut stream, &Reply::Opened).await?;
                         session::relay(stream, guest).await;
@@ -92,13 +128,6 @@ impl Agent {
             .await?)
     }
 
-    fn backend(&self, id: &BackendId) -> Result<Arc<dyn Backend>> {
-        let missing = || {
-            Failure::later(format!("the host has no backend {id}"), "Set it up on the host again.")
-        };
-        Ok(Arc::clone(self.backends.get(id).ok_or_else(missing)?))
-    }
-
     /// Passes on the command's progress, and returns its last reply.
     async fn follow(
         &self,
@@ -107,7 +136,7 @@ impl Agent {
         delivery: Delivery,
         stream: &mut dyn Duplex,
     ) -> Result<Reply> {
-        let submitted = self.backend(&envelope.backend).and_then(|backend| {
+        let submitted = self.backends.get(&envelope.backend).await.and_then(|backend| {
             let command = envelope.command.clone();
             self.commands.submit(run, envelope, delivery, |approach| async move {
                 match approach {

@@ -2,6 +2,7 @@
 //! each command, and has a backend perform it.
 
 mod agent;
+mod backends;
 mod commands;
 mod journal;
 mod link;

@@ -1,5 +1,6 @@
 //! The `bb-box-agent` program.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use clap::{Parser, Subcommand};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Setup, State};
-use crate::{Agent, GUEST_PROGRAM, Journal, link};
+use crate::{Agent, GUEST_PROGRAM, Journal, backends, link};
 
 /// Does BB Box's work on this host. `bb-box up` starts it.
 #[derive(Parser)]
@@ -93,9 +94,13 @@ async fn run(home: &Home) -> Result<()> {
     local::check(&local)?;
 
     let journal = Journal::open(&state.journal())?;
-    let backend: Arc<dyn Backend> =
-        Arc::new(Local::open(&enrolment.install, &state.0, &local, GUEST_PROGRAM).await?);
-    let agent = Arc::new(Agent::new(journal, [(local::BACKEND_ID.parse()?, backend)].into())?);
+    let mut built_in = BTreeMap::<_, Arc<dyn Backend>>::new();
+    if !local.no_local {
+        let backend = Local::open(&enrolment.install, &state.0, &local, GUEST_PROGRAM).await?;
+        built_in.insert(local::BACKEND_ID.parse()?, Arc::new(backend));
+    }
+    let agent = Agent::new(journal, built_in)?.with_providers(&enrolment.install, &state.0).await?;
+    let agent = Arc::new(agent);
     let endpoint = link::endpoint(&enrolment)?;
     daemon::announce(&Ok(()));
     tokio::select! {
@@ -138,7 +143,11 @@ async fn purge(home: &Home, delete_kept: bool) -> Result<()> {
     let Some(Setup { enrolment, local }) = state.load_setup()? else { return Ok(()) };
     let _claim = Daemon::Agent.claim(home)?;
     // The records may be lost or out of date. The labels know what is kept.
+    let holdings = backends::holdings(&enrolment.install, &state.0).await?;
     if !delete_kept {
+        holdings.iter().try_for_each(|held| require_no_keeps(Ok(held.inventory.clone())))?;
+    }
+    if !delete_kept && !local.no_local {
         let inventory = async {
             Local::open(&enrolment.install, &state.0, &local, GUEST_PROGRAM)
                 .await?
@@ -147,7 +156,12 @@ async fn purge(home: &Home, delete_kept: bool) -> Result<()> {
         };
         require_no_keeps(inventory.await)?;
     }
-    Local::purge(&enrolment.install, &state.0, &local).await?;
+    for holding in holdings {
+        holding.purge().await?;
+    }
+    if !local.no_local {
+        Local::purge(&enrolment.install, &state.0, &local).await?;
+    }
     if_present(std::fs::remove_dir_all(&state.0))?;
     Ok(())
 }

@@ -26,6 +26,9 @@ const OLDEST_KERNEL: (u32, u32) = (5, 15);
 
 /// Names all that is missing at once, each with how to get it.
 pub fn check(settings: &Settings) -> Result<(), Failure> {
+    if settings.no_local {
+        return Ok(());
+    }
     let mut lacks: Vec<(String, String)> = Vec::new();
     let mut need = |is_met: bool, what: &str, fix: &str| {
         lacks.extend((!is_met).then(|| (what.to_owned(), fix.to_owned())))

@@ -16,6 +16,8 @@ const MIRROR_VARIABLES: [&str; 4] =
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
+    /// The agent runs only backends that are added.
+    pub no_local: bool,
     /// A folder on the person's own btrfs filesystem, in place of a pool file.
     pub pool: Option<PathBuf>,
     pub image_archive: Option<ImageArchive>,
@@ -35,6 +37,9 @@ pub struct ImageArchive {
 /// The settings that `up` takes. Each lasts until it is given again.
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct SettingsChange {
+    /// Run no boxes on this machine itself, only on backends that you add. First start only.
+    #[arg(long, conflicts_with_all = ["pool", "image_archive", "allow"])]
+    pub no_local: bool,
     /// Keep boxes in this folder of a btrfs filesystem, not in a pool file. First start only.
     #[arg(long, value_name = "FOLDER")]
     pub pool: Option<PathBuf>,
@@ -51,7 +56,10 @@ pub struct SettingsChange {
 
 impl SettingsChange {
     pub fn is_empty(&self) -> bool {
-        self.pool.is_none() && self.image_archive.is_none() && self.allow.is_none()
+        !self.no_local
+            && self.pool.is_none()
+            && self.image_archive.is_none()
+            && self.allow.is_none()
     }
 
     /// Adds what only the calling process knows: its folder and its variables.
@@ -71,6 +79,7 @@ impl SettingsChange {
         };
         let names = PROXY_VARIABLES.iter().chain(&MIRROR_VARIABLES);
         Ok(Self {
+            no_local: self.no_local,
             pool: self.pool.map(find).transpose()?,
             image_archive: self.image_archive.map(find).transpose()?,
             allow: self.allow,
@@ -84,6 +93,13 @@ impl SettingsChange {
 
     /// `before` is `None` until the host has a pool.
     pub fn apply(self, before: Option<Settings>) -> Result<Settings> {
+        // Any setting of the `local` backend turns it on.
+        let stays_off = before.as_ref().is_some_and(|before| before.no_local) && self.is_empty();
+        let before = before.filter(|before| !before.no_local);
+        if self.no_local && before.is_some() {
+            let next = "Stop new boxes there with `bb-box backend set local --off`.";
+            return Err(Failure::refused("this home already has a pool", next).into());
+        }
         if before.as_ref().is_some_and(|before| self.pool.is_some() && self.pool != before.pool) {
             let next = "Leave out --pool, or use another BB_BOX_HOME.";
             return Err(
@@ -96,6 +112,7 @@ impl SettingsChange {
             .into_iter()
             .partition(|(name, _)| PROXY_VARIABLES.contains(&name.as_str()));
         Ok(Settings {
+            no_local: self.no_local || stays_off,
             pool: self.pool.or(before.pool),
             image_archive: self
                 .image_archive

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bb_box_protocol::api::OptionEdits;
-use bb_box_protocol::model::{BackendId, Failure};
+use bb_box_protocol::model::{BackendId, Failure, HostName};
 use jsonc_parser::ast::{Object, Value as Node};
 use serde_json::{Value, json};
 
@@ -14,26 +14,21 @@ const SCHEMA: &str = "1";
 #[derive(Default)]
 pub struct Document {
     pub revision: Option<u64>,
-    /// `None` if the document has no list of them.
-    pub backends: Option<Vec<BackendId>>,
+    /// Each with its hosts. `None` if the document has no list of them.
+    pub backends: Option<Vec<(BackendId, Vec<HostName>)>>,
     pub options: OptionEdits,
-}
-
-/// A backend's ID is its type, or its type and a name.
-pub fn type_of(id: &BackendId) -> &str {
-    id.as_str().split(':').next().unwrap_or_default()
 }
 
 pub fn write(config: &Config) -> Value {
     let mut document =
         json!({ "schema": 1, "revision": config.revision, "general": {}, "kinds": {} });
     for (option, scope) in config.settings() {
-        *option.key_in(scope).split('.').fold(&mut document, |parent, name| &mut parent[name]) =
-            config.value(option, scope);
+        *option.key_in(&scope).split('.').fold(&mut document, |parent, name| &mut parent[name]) =
+            config.value(&option, &scope);
     }
     let entry = |id: &BackendId| {
         let mut entry = document["backends"][id.as_str()].clone();
-        (entry["id"], entry["type"]) = (json!(id), json!(type_of(id)));
+        (entry["id"], entry["type"]) = (json!(id), json!(id.type_name()));
         entry
     };
     document["backends"] = config.backends().map(entry).collect();
@@ -83,7 +78,10 @@ pub fn read(text: &str) -> Result<Document, Failure> {
     }
 }
 
-fn read_backend(entry: &Node, options: &mut OptionEdits) -> Result<BackendId, Failure> {
+fn read_backend(
+    entry: &Node,
+    options: &mut OptionEdits,
+) -> Result<(BackendId, Vec<HostName>), Failure> {
     let unnamed = || malformed("each of its backends must be an object with an id");
     let fields = properties(entry.as_object().ok_or_else(unnamed)?, "backends.")?;
     let id: BackendId = fields
@@ -93,20 +91,26 @@ fn read_backend(entry: &Node, options: &mut OptionEdits) -> Result<BackendId, Fa
         .ok_or_else(unnamed)?
         .parse()
         .map_err(malformed)?;
+    let mut hosts = Vec::new();
     for (name, node) in fields {
+        if let ("hosts", Node::Object(named)) = (name, node) {
+            for host in &named.properties {
+                hosts.push(host.name.as_str().parse().map_err(malformed)?);
+            }
+        }
         match name {
             "id" => {}
-            "type" if scalar(node).as_deref() == Some(type_of(&id)) => {}
+            "type" if scalar(node).as_deref() == Some(id.type_name()) => {}
             "type" => {
                 return Err(malformed(format!(
                     "the type of the backend {id} must be {}",
-                    type_of(&id)
+                    id.type_name()
                 )));
             }
             _ => flatten(format!("backends.{id}.{name}"), node, options)?,
         }
     }
-    Ok(id)
+    Ok((id, hosts))
 }
 
 fn properties<'a>(
@@ -135,6 +139,12 @@ fn scalar(node: &Node) -> Option<String> {
 
 fn flatten(key: String, node: &Node, options: &mut OptionEdits) -> Result<(), Failure> {
     let text = match node {
+        // How a secret is shown. A document never changes one.
+        Node::Object(shown)
+            if shown.properties.len() == 1 && shown.get_boolean("set").is_some() =>
+        {
+            return Ok(());
+        }
         Node::Object(object) => {
             let properties = properties(object, &format!("{key}."))?;
             return properties

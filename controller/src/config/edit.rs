@@ -4,43 +4,62 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    BoxState, ChangeConfig, ConfigChanged, ConfigEdit, OptionEdits, Preset, ValueChange,
+    BackendChange, BackendEdit, BoxState, ChangeConfig, ConfigChanged, ConfigEdit, OptionEdits,
+    Preset, ValueChange,
 };
-use bb_box_protocol::model::{BackendId, Digest, Failure, Printable};
-use serde_json::Value;
+use bb_box_protocol::model::{BackendId, Digest, Failure, FieldShape, HostName, Printable, Secret};
 
-use super::{Config, DEFAULT_KIND, KIND_ENABLED, document};
+use super::backends::host_scope;
+use super::{Config, DEFAULT_KIND, KIND_ENABLED, Setting, document};
 use crate::Controller;
-use crate::records::Records;
+use crate::records::{BoxRecord, Records};
 
 const OPERATIONS_REMEMBERED: usize = 64;
 
 impl Controller {
     pub async fn change_config(&self, call: ChangeConfig) -> Result<ConfigChanged> {
         // The records stay locked, so that no box is made on a backend as it is removed.
-        let changed = self.database.read(|records| {
+        let mut changed = self.database.read(|records| {
             self.config.update(|config| {
                 let mut edited = config.clone();
                 let changed = edited.edit(&call)?;
-                edited
-                    .removed
-                    .difference(&config.removed)
-                    .try_for_each(|backend| require_unused(backend, records))?;
+                for backend in edited.removed.difference(&config.removed) {
+                    require_unused(backend, None, records)?;
+                }
+                for (backend, hosts) in &config.placed {
+                    let is_left =
+                        |host: &&HostName| edited.hosts_of(backend).all(|kept| kept != *host);
+                    for host in hosts.iter().filter(is_left) {
+                        require_unused(backend, Some(host), records)?;
+                    }
+                }
                 if !call.check {
                     *config = edited;
                 }
-                Ok(ConfigChanged { revision: config.revision, changes: changed })
+                Ok(ConfigChanged {
+                    revision: config.revision,
+                    changes: changed,
+                    findings: Vec::new(),
+                })
             })
         })?;
-        // Spares follow the configuration.
-        self.hosts.all().iter().for_each(|host| host.ask_for_sweep());
+        self.deliver_config().await;
+        if let ConfigEdit::Backend(BackendEdit { id, examine: true, .. }) = &call.edit
+            && !call.check
+        {
+            changed.findings = self.examine_backends(Some(id)).await;
+        }
         Ok(changed)
     }
 }
 
-fn require_unused(backend: &BackendId, records: &Records) -> Result<()> {
+/// On one host, or on any.
+fn require_unused(backend: &BackendId, host: Option<&HostName>, records: &Records) -> Result<()> {
     let (mut boxes, mut snapshots) = (Vec::new(), 0);
-    for record in records.all_boxes()?.into_iter().filter(|record| record.backend == *backend) {
+    let is_on_it = |record: &BoxRecord| {
+        record.backend == *backend && host.is_none_or(|host| *host == record.host)
+    };
+    for record in records.all_boxes()?.into_iter().filter(is_on_it) {
         snapshots += records.snapshots_of(record.id())?.len();
         boxes.extend((record.state != BoxState::Released).then(|| record.label.name.to_string()));
     }
@@ -72,52 +91,106 @@ impl Config {
             call.revision,
             "Look at `bb-box config show`, and try again with its revision.",
         )?;
-        let before = self.flat();
+        let before = self.clone();
         match &call.edit {
             ConfigEdit::Options(edits) => self.set_all(edits)?,
             ConfigEdit::Document { text, replace } => {
                 self.apply(document::read(text)?, *replace)?
             }
-            ConfigEdit::AddBackend { id, options } => {
-                if !self.removed.remove(self.offered(id)?) {
-                    return Err(Failure::refused(
-                        format!("the backend {id} is there already"),
-                        format!("Change it with `bb-box backend set {id}`."),
-                    ));
+            ConfigEdit::Backend(edit) => self.edit_backend(edit)?,
+            ConfigEdit::RemoveBackend(id) => {
+                if !self.removed.contains(id) {
+                    self.require_backend(id)?;
                 }
-                self.set_all(options)?;
+                self.remove_backend(id);
             }
-            ConfigEdit::RemoveBackend(id) => drop(self.removed.insert(self.offered(id)?.clone())),
+            ConfigEdit::RemoveBackendHost(id, host) => {
+                self.require_host(id, host)?;
+                self.remove_host(id, host);
+            }
         }
         self.require_consistent()?;
 
-        let after = self.flat();
-        let differs = |(key, to): (&String, &Value)| {
-            before.get(key).filter(|from| *from != to).map(|from| ValueChange {
-                key: key.clone(),
-                from: from.clone(),
-                to: to.clone(),
-            })
-        };
-        let changes: Vec<_> = after.iter().filter_map(differs).collect();
+        let changes = self.changes_since(&before);
         self.revision += u64::from(!changes.is_empty());
         self.operations.extend(operation);
         self.operations.drain(..self.operations.len().saturating_sub(OPERATIONS_REMEMBERED));
         Ok(changes)
     }
 
-    fn flat(&self) -> BTreeMap<String, Value> {
-        let options = self
-            .settings()
-            .into_iter()
-            .map(|(option, scope)| (option.key_in(scope), self.value(option, scope)));
-        options
-            .chain(
-                self.offered
-                    .keys()
-                    .map(|id| (format!("backends.{id}"), self.has_backend(id).into())),
+    fn edit_backend(&mut self, edit: &BackendEdit) -> Result<(), Failure> {
+        let id = &edit.id;
+        let is_there = |what: String, command: String| {
+            let next = format!("Change it with `bb-box backend {command}`.");
+            Err(Failure::refused(format!("the backend {id} is {what} already"), next))
+        };
+        match &edit.change {
+            BackendChange::Add { .. } if self.require_backend(id).is_ok() => {
+                return is_there("there".to_owned(), format!("set {id}"));
+            }
+            BackendChange::AddHost(host) if self.require_host(id, host).is_ok() => {
+                return is_there(format!("on {host}"), format!("host set {id} {host}"));
+            }
+            BackendChange::Add { hosts } => self.add_backend(id, hosts)?,
+            BackendChange::AddHost(host) => {
+                self.require_backend(id).and_then(|()| self.place(id, host))?
+            }
+            BackendChange::Set => self.require_backend(id)?,
+            BackendChange::SetHost(host) => self.require_host(id, host)?,
+        }
+        self.set_all(&edit.options)?;
+        edit.secrets.iter().try_for_each(|(key, secret)| self.set_secret(key, secret))
+    }
+
+    fn require_host(&self, id: &BackendId, host: &HostName) -> Result<(), Failure> {
+        self.require_backend(id)?;
+        let elsewhere = || {
+            Failure::not_found(
+                format!("the backend {id} was not added on the host {host}"),
+                format!("Add it there with `bb-box backend host add {id} {host}`."),
             )
-            .collect()
+        };
+        self.hosts_of(id).any(|other| other == host).then_some(()).ok_or_else(elsewhere)
+    }
+
+    /// Its errors quote nothing that was given, as a slip may have put the secret in the key.
+    fn set_secret(&mut self, key: &str, secret: &Secret) -> Result<(), Failure> {
+        let is_meant =
+            |(option, scope): &(Setting, String)| option.is_secret() && option.key_in(scope) == key;
+        if !self.settings().iter().any(is_meant) {
+            let next = "See its secrets with `bb-box backend fields`. Other fields take --field.";
+            return Err(Failure::refused("the backend has no secret of that name", next));
+        }
+        let tidy = FieldShape::Secret.tidy(secret.expose()).ok_or_else(|| {
+            let message = format!("{key} must be {}", FieldShape::Secret.range());
+            Failure::refused(message, "Give such a value. Nothing was changed.")
+        })?;
+        self.secrets.insert(key.to_owned(), tidy.into());
+        Ok(())
+    }
+
+    fn changes_since(&self, before: &Self) -> Vec<ValueChange> {
+        let places = |config: &Self| {
+            let of_backend = |id| {
+                let hosts = config.hosts_of(id).map(move |host| host_scope(id, host));
+                hosts.chain([id.to_string()])
+            };
+            config.backends().flat_map(of_backend).collect::<BTreeSet<_>>()
+        };
+        let (old, new) = (places(before), places(self));
+        let place = |scope: &String| ValueChange {
+            key: format!("backends.{scope}"),
+            from: old.contains(scope).into(),
+            to: new.contains(scope).into(),
+        };
+        let option = |(option, scope): (Setting, String)| {
+            let key = option.key_in(&scope);
+            let (from, to) = (before.value(&option, &scope), self.value(&option, &scope));
+            let differs = from != to || before.secrets.get(&key) != self.secrets.get(&key);
+            differs.then_some(ValueChange { key, from, to })
+        };
+        let options = self.settings().into_iter().filter_map(option);
+        old.symmetric_difference(&new).map(place).chain(options).collect()
     }
 
     fn require_revision(&self, expected: Option<u64>, next: &str) -> Result<(), Failure> {
@@ -130,37 +203,31 @@ impl Config {
         }
     }
 
-    fn offered<'a>(&self, id: &'a BackendId) -> Result<&'a BackendId, Failure> {
-        let unknown = || {
-            Failure::refused(
-                format!("no host has offered a backend {id}"),
-                "See those on offer with `bb-box backend types`.",
-            )
-        };
-        self.offered.contains_key(id).then_some(id).ok_or_else(unknown)
-    }
-
     fn apply(&mut self, document: document::Document, replace: bool) -> Result<(), Failure> {
-        let listed = document
-            .backends
-            .iter()
-            .flatten()
-            .map(|id| self.offered(id).cloned())
-            .collect::<Result<BTreeSet<_>, _>>()?;
+        let listed: BTreeMap<_, _> = document.backends.iter().flatten().cloned().collect();
         if replace {
             self.values.clear();
-            self.removed = self
-                .offered
-                .keys()
-                .filter(|id| document.backends.is_some() && !listed.contains(id))
-                .cloned()
-                .collect();
         } else {
             self.require_revision(
                 document.revision,
                 "Make your changes again in a fresh `bb-box config show`, or give --replace.",
             )?;
-            self.removed.retain(|id| !listed.contains(id));
+        }
+        for (id, hosts) in &listed {
+            if !hosts.is_empty() || self.require_backend(id).is_err() {
+                self.add_backend(id, hosts)?;
+            }
+        }
+        let before = self.clone();
+        for id in before.backends().filter(|_| replace && document.backends.is_some()) {
+            match listed.get(id) {
+                None => self.remove_backend(id),
+                Some(hosts) if hosts.is_empty() => {}
+                Some(hosts) => before
+                    .hosts_of(id)
+                    .filter(|host| !hosts.contains(host))
+                    .for_each(|host| self.remove_host(id, host)),
+            }
         }
         self.set_all(&document.options)
     }
@@ -179,10 +246,10 @@ impl Config {
         for (option, scope) in
             self.settings().into_iter().filter(|(option, scope)| is_meant(&option.key_in(scope)))
         {
-            let value = text.map(|text| option.parse(scope, text, self)).transpose()?;
+            let value = text.map(|text| option.parse(&scope, text, self)).transpose()?;
             values.push((
-                option.key_in(scope),
-                value.filter(|value| *value != option.default_value()),
+                option.key_in(&scope),
+                value.filter(|value| *value != self.default_value(&option, &scope)),
             ));
         }
         if values.is_empty() {
@@ -193,6 +260,7 @@ impl Config {
             ));
         }
         for (key, value) in values {
+            self.secrets.remove(&key);
             match value {
                 Some(value) => self.values.insert(key, value),
                 None => self.values.remove(&key),

@@ -1,8 +1,11 @@
 //! The configuration. It is kept outside the database, as the options that differ from their defaults.
 
+mod backends;
+mod delivery;
 mod document;
 mod edit;
 mod options;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -13,12 +16,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bb_box_protocol::api::Preset;
-use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{Abilities, BackendId, Failure, Size};
+use bb_box_protocol::model::{BackendId, BackendType, Failure, HostName, Size};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::options::*;
 
@@ -27,9 +29,17 @@ pub use self::options::*;
 pub struct Config {
     revision: u64,
     values: BTreeMap<String, Value>,
-    /// Every backend that a host has offered, with its kinds. Each is in use unless it was removed.
+    /// Every backend that was added or that a host has offered, with its kinds. Each is in use unless it was removed.
     offered: BTreeMap<BackendId, BTreeSet<String>>,
     removed: BTreeSet<BackendId>,
+    /// Those that some host has of its own.
+    own: BTreeSet<BackendId>,
+    /// The hosts that each backend was added on.
+    placed: BTreeMap<BackendId, BTreeSet<HostName>>,
+    /// As agents have described them.
+    types: BTreeMap<String, BackendType>,
+    #[serde(skip)]
+    secrets: secrets::Secrets,
     /// The keys of the latest edits that had one, newest last.
     operations: Vec<String>,
 }
@@ -46,7 +56,11 @@ impl Config {
     }
 
     fn value(&self, option: &Setting, scope: &str) -> Value {
-        self.values.get(&option.key_in(scope)).cloned().unwrap_or_else(|| option.default_value())
+        let key = option.key_in(scope);
+        if option.is_secret() {
+            return json!({ "set": self.secrets.contains_key(&key) });
+        }
+        self.values.get(&key).cloned().unwrap_or_else(|| self.default_value(option, scope))
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &BackendId> {
@@ -119,9 +133,7 @@ impl ConfigFile {
             false => error,
         };
         Ok(Self {
-            current: Mutex::new(Arc::new(
-                stored::load(&path).map_err(damaged)?.unwrap_or_default(),
-            )),
+            current: Mutex::new(Arc::new(secrets::load_config(&path).map_err(damaged)?)),
             path,
         })
     }
@@ -136,22 +148,9 @@ impl ConfigFile {
         let mut changed = Config::clone(&current);
         let result = change(&mut changed)?;
         if changed != **current {
-            stored::save(&self.path, &changed)?;
+            secrets::save_config(&self.path, &current, &changed)?;
             *current = Arc::new(changed);
         }
         Ok(result)
-    }
-
-    pub fn note_offers(&self, backends: &[(BackendId, Abilities)]) -> Result<()> {
-        self.update(|config| {
-            for (id, abilities) in backends {
-                config
-                    .offered
-                    .entry(id.clone())
-                    .or_default()
-                    .extend(abilities.kinds.iter().cloned());
-            }
-            Ok(())
-        })
     }
 }

@@ -1,19 +1,22 @@
 //! Every option, with its default and range. A `*` in a key stands for a kind or a backend.
 
 use bb_box_protocol::api::Preset;
-use bb_box_protocol::model::{Failure, Printable};
+use bb_box_protocol::model::{Failure, Field, FieldShape, Printable};
 use serde_json::{Value, json};
 
 use super::Config;
+use super::backends::host_scope;
 
-pub struct Setting {
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
     pub(super) key: &'static str,
-    shape: Shape,
-    pub(super) about: &'static str,
+    shape: Shape<'a>,
+    pub(super) about: &'a str,
 }
 
 /// Each holds its default first, then any range.
-enum Shape {
+#[derive(Clone, Copy)]
+enum Shape<'a> {
     Whole(u32, u32, u32),
     Decimal(f64, f64, f64),
     Switch(bool),
@@ -22,9 +25,15 @@ enum Shape {
     Kind(&'static str),
     /// Null means all of them.
     Backends,
+    /// Of a type of backend, as its agent describes it.
+    Field(&'a Field),
 }
 
-const fn setting(key: &'static str, shape: Shape, about: &'static str) -> Setting {
+const fn setting(
+    key: &'static str,
+    shape: Shape<'static>,
+    about: &'static str,
+) -> Setting<'static> {
     Setting { key, shape, about }
 }
 
@@ -144,7 +153,7 @@ const NOT_READ_YET: [Setting; 2] = [
     ),
 ];
 
-pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
+pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
     const GROUPS: [&[Setting]; 8] = [
         &[
             BOXES_PER_THREAD,
@@ -169,23 +178,71 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
     GROUPS.into_iter().flatten()
 }
 
+const FIELDS: &str = "backends.*.fields.";
+
 impl Config {
-    /// Each option with each kind or backend that it applies to.
-    pub(super) fn settings(&self) -> Vec<(&'static Setting, &str)> {
+    /// Each option with each kind, backend or backend's host that it applies to.
+    pub(super) fn settings(&self) -> Vec<(Setting<'_>, String)> {
         let scopes = |option: &Setting| match option.key {
             key if key.starts_with("kinds.") => self.kinds().into_iter().collect(),
+            key if key.starts_with("backends.") => Vec::new(),
             key if key.contains('*') => self.backends().map(|id| id.as_str()).collect(),
             _ => vec![""],
         };
-        all()
-            .flat_map(|option| scopes(option).into_iter().map(move |scope| (option, scope)))
-            .collect()
+        let mut settings: Vec<(Setting, String)> = all()
+            .flat_map(|option| scopes(option).into_iter().map(|scope| (*option, scope.to_owned())))
+            .collect();
+        for id in self.backends() {
+            let mut own = vec![BACKEND_LABEL, BACKEND_ENABLED];
+            own.extend(self.fields_of(id.as_str()).iter().map(Setting::of));
+            let is_missing = |common: &Setting| self.declared(common, id.as_str()).is_none();
+            own.extend([BACKEND_BOXES, RESERVE_DISK].into_iter().filter(is_missing));
+            settings.extend(own.iter().map(|option| (*option, id.to_string())));
+            for host in self.hosts_of(id) {
+                settings.extend(own.iter().skip(1).map(|option| (*option, host_scope(id, host))));
+            }
+        }
+        settings
+    }
+
+    /// A type may declare a field that all backends have, to give it another default.
+    fn declared(&self, option: &Setting, backend: &str) -> Option<&Field> {
+        let name = option.key.strip_prefix(FIELDS)?;
+        self.fields_of(backend).iter().find(|field| field.name == name)
+    }
+
+    pub(super) fn default_value(&self, option: &Setting, scope: &str) -> Value {
+        match option.key.starts_with(FIELDS) && scope.contains(".hosts.") {
+            // A host's field is empty until it differs from the backend's.
+            true if !option.is_secret() => json!(""),
+            _ => self.declared(option, scope).map_or(*option, Setting::of).default_value(),
+        }
     }
 }
 
-impl Setting {
+fn field_value(shape: FieldShape, tidy: &str) -> Value {
+    match shape {
+        FieldShape::Whole { .. } | FieldShape::Switch => tidy.parse().unwrap_or_else(|_| json!("")),
+        FieldShape::Text | FieldShape::Lines => json!(tidy),
+        FieldShape::Secret => json!({ "set": false }),
+    }
+}
+
+impl<'a> Setting<'a> {
+    pub(super) fn of(field: &'a Field) -> Self {
+        Self { key: FIELDS, shape: Shape::Field(field), about: &field.about }
+    }
+
+    pub(super) fn is_secret(&self) -> bool {
+        matches!(self.shape, Shape::Field(Field { shape: FieldShape::Secret, .. }))
+    }
+
     pub(super) fn key_in(&self, scope: &str) -> String {
-        self.key.replace('*', scope)
+        let key = self.key.replace('*', scope);
+        match self.shape {
+            Shape::Field(field) => key + &field.name,
+            _ => key,
+        }
     }
 
     pub(super) fn default_value(&self) -> Value {
@@ -197,14 +254,18 @@ impl Setting {
             Shape::Preset => json!(Preset::Small),
             Shape::Kind(default) => json!(default),
             Shape::Backends => Value::Null,
+            Shape::Field(field) => {
+                field_value(field.shape, field.default.as_deref().unwrap_or_default())
+            }
         }
     }
 
     pub(super) fn range(&self) -> String {
         match self.shape {
-            Shape::Whole(_, least, most) => format!("a whole number from {least} to {most}"),
+            Shape::Whole(_, least, most) => FieldShape::Whole { least, most }.range(),
             Shape::Decimal(_, least, most) => format!("a number from {least} to {most}"),
-            Shape::Switch(_) => "true or false".to_owned(),
+            Shape::Switch(_) => FieldShape::Switch.range(),
+            Shape::Field(field) => field.shape.range(),
             Shape::Label => "text of up to 60 characters".to_owned(),
             Shape::Preset => "small, medium or large".to_owned(),
             Shape::Kind(_) => "a kind from `bb-box kinds`".to_owned(),
@@ -215,7 +276,19 @@ impl Setting {
     }
 
     pub(super) fn parse(&self, scope: &str, text: &str, config: &Config) -> Result<Value, Failure> {
+        if self.is_secret() {
+            return Err(Failure::refused(
+                format!("{} is a secret", self.key_in(scope)),
+                "Give it with --secret, --secret-file or --secrets-stdin of `bb-box backend set`.",
+            ));
+        }
         let word = text.trim().to_lowercase();
+        if word.is_empty()
+            && self.key.starts_with(FIELDS)
+            && config.default_value(self, scope) == ""
+        {
+            return Ok(json!(""));
+        }
         let value = match self.shape {
             Shape::Whole(_, least, most) => word
                 .parse()
@@ -227,11 +300,10 @@ impl Setting {
                 .ok()
                 .filter(|number: &f64| (least..=most).contains(number))
                 .map(Value::from),
-            Shape::Switch(_) => match word.as_str() {
-                "true" | "on" | "yes" => Some(json!(true)),
-                "false" | "off" | "no" => Some(json!(false)),
-                _ => None,
-            },
+            Shape::Switch(_) => FieldShape::Switch.tidy(text).and_then(|tidy| tidy.parse().ok()),
+            Shape::Field(field) => {
+                field.shape.tidy(text).map(|tidy| field_value(field.shape, &tidy))
+            }
             Shape::Label => (text.chars().count() <= 60).then(|| json!(text)),
             Shape::Preset => word.parse::<Preset>().ok().map(|preset| json!(preset)),
             Shape::Kind(_) => (config.kinds().contains(word.as_str())

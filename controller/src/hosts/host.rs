@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{Abilities, BackendId, BoxId, CommandId, Failure, HostName, Room};
 use bb_box_protocol::wire::command::{Envelope, Outcome};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage};
+use bb_box_protocol::wire::roster::{Assignments, BackendState, Roster};
 use bb_box_protocol::wire::session::Session;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +29,7 @@ pub trait Link: Send + Sync {
 pub struct Host {
     pub name: HostName,
     pub hello: Hello,
+    pub roster: watch::Sender<Roster>,
     run: u64,
     link: Box<dyn Link>,
     closed: CancellationToken,
@@ -48,6 +51,7 @@ impl Host {
         let (sweeps_asked, sweeps_made) = (watch::Sender::new(1), watch::Sender::new(0));
         Self {
             name,
+            roster: watch::Sender::new(hello.roster.clone()),
             hello,
             run,
             link,
@@ -84,19 +88,37 @@ impl Host {
             .await;
     }
 
-    pub fn abilities(&self, backend: &BackendId) -> Result<&Abilities, Failure> {
-        let found = self
-            .hello
-            .backends
-            .iter()
-            .find(|(id, _)| id == backend)
-            .map(|(_, abilities)| abilities);
-        found.ok_or_else(|| {
-            Failure::later(
+    /// Those that are open. Built-in ones come first, and those that charge come last.
+    pub fn backends(&self) -> Vec<(BackendId, Abilities)> {
+        let mut open = Vec::new();
+        for entry in &self.roster.borrow().backends {
+            if let BackendState::Open(abilities) = &entry.state {
+                open.push((entry.id.clone(), Abilities::clone(abilities)));
+            }
+        }
+        open.sort_by_key(|(_, abilities)| abilities.price.is_some());
+        open
+    }
+
+    /// Whether it has the backend, open or not.
+    pub fn runs(&self, backend: &BackendId) -> bool {
+        self.roster.borrow().backends.iter().any(|entry| entry.id == *backend)
+    }
+
+    pub fn abilities(&self, backend: &BackendId) -> Result<Abilities, Failure> {
+        let roster = self.roster.borrow();
+        match roster.backends.iter().find(|entry| entry.id == *backend).map(|entry| &entry.state) {
+            Some(BackendState::Open(abilities)) => Ok(Abilities::clone(abilities)),
+            Some(BackendState::Failed(failure)) => Err(failure.clone()),
+            Some(BackendState::Opening) => Err(Failure::later(
+                format!("the backend {backend} is still opening"),
+                "Try again in a moment.",
+            )),
+            None => Err(Failure::later(
                 format!("the host {} has no backend {backend}", self.name),
-                "Set it up on the host again.",
-            )
-        })
+                "See where it is with `bb-box backend list`.",
+            )),
+        }
     }
 
     async fn send(&self, request: &Request) -> io::Result<Box<dyn Duplex>> {
@@ -147,6 +169,17 @@ impl Host {
             Ok(Ok((Reply::Failed(failure), _))) => Err(failure),
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) | Err(_) => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn assign(&self, assignments: Assignments) -> Result<(), Failure> {
+        self.ask(Request::Assign(assignments), READ_DEADLINE).await.map(drop)
+    }
+
+    pub async fn checks(&self, backend: &BackendId) -> Result<Vec<Finding>, Failure> {
+        match self.ask(Request::Checks(backend.clone()), LONG_READ_DEADLINE).await? {
+            (Reply::Checks(findings), _) => Ok(findings),
+            _ => Err(silent(&self.name)),
         }
     }
 

@@ -144,16 +144,21 @@ impl Controller {
         frame::write(&mut control, &Welcome { run, pending: pending.collect() }).await?;
 
         let host = Arc::new(Host::new(name.clone(), hello, run, link));
+        self.note_roster(&host, host.hello.roster.clone());
         self.hosts.change(|hosts| drop(hosts.insert(name.clone(), Arc::clone(&host))));
         tracing::info!("the host {name} is connected");
         let events = async {
-            while let Ok(Event::GuestStopped) = frame::read(&mut control).await {
+            while let Ok(event) = frame::read(&mut control).await {
+                if let Event::RosterChanged(roster) = event {
+                    self.note_roster(&host, roster);
+                }
                 host.ask_for_sweep();
             }
         };
         tokio::select! {
             biased;
             () = events => {}
+            () = self.keep_assigning(&host) => {}
             () = self.keep_sweeping(&host) => {}
             () = host.closed() => {}
         }

@@ -37,7 +37,7 @@ pub struct Planned {
 
 impl Offer {
     pub async fn of(host: &Host, backend: &BackendId) -> Result<Self, Failure> {
-        let abilities = host.abilities(backend)?.clone();
+        let abilities = host.abilities(backend)?;
         Ok(Self {
             host: host.name.clone(),
             backend: backend.clone(),
@@ -77,7 +77,7 @@ impl Controller {
     ) -> Result<HostFacts> {
         let (wanted, change) = match request {
             OperationRequest::Acquire(request) => {
-                return Ok(HostFacts::ForNewBox(self.offers(request).await));
+                return Ok(HostFacts::ForNewBox(self.offers(request).await?));
             }
             OperationRequest::Change { r#box, change } => (r#box, change),
         };
@@ -123,27 +123,33 @@ impl Controller {
             }
             // Both act on what the records say is kept, which is not to be trusted before a good sweep.
             Change::Edit { .. } | Change::Restore(_) => {
-                host.last_sweep.lock().require_any_good()?
+                host.last_sweep.lock().require_any_good(&record.backend)?
             }
             _ => {}
         }
         Ok(HostFacts::OfBox(Box::new(facts)))
     }
 
-    async fn offers(&self, request: &AcquireRequest) -> Vec<Offer> {
+    /// If no backend can make an offer, the first one's reason is the error.
+    async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>, Failure> {
         let of_host = async |host: &Host| {
             if !request.spare {
                 first_sweep(host).await;
             }
-            join_all(host.hello.backends.iter().map(|(backend, _)| Offer::of(host, backend))).await
+            let backends = match &request.backend {
+                Some(wanted) if host.runs(wanted) => vec![wanted.clone()],
+                _ => host.backends().into_iter().map(|(id, _)| id).collect(),
+            };
+            join_all(backends.iter().map(|backend| Offer::of(host, backend))).await
         };
         let hosts = self.hosts.reach_any().await;
-        join_all(hosts.iter().map(|host| of_host(host)))
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect()
+        let answers = join_all(hosts.iter().map(|host| of_host(host))).await.concat();
+        let offers: Vec<_> = answers.iter().flatten().cloned().collect();
+        let none = || Failure::refused("no host has an open backend", "See `bb-box backend list`.");
+        match offers.is_empty() && !hosts.is_empty() {
+            true => Err(answers.into_iter().find_map(Result::err).unwrap_or_else(none)),
+            false => Ok(offers),
+        }
     }
 
     /// `None` if the request must wait for another operation.

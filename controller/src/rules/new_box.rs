@@ -120,7 +120,9 @@ pub fn require_allowed_for(
 pub fn require_open(offer: &Offer, config: &Config, kind: &str) -> Result<(), Failure> {
     let backend = &offer.backend;
     super::require_configured(offer, config)?;
-    if !config.get::<bool>(&BACKEND_ENABLED, backend.as_str()) {
+    if !config.get::<bool>(&BACKEND_ENABLED, backend.as_str())
+        || !config.get_on::<bool>(&BACKEND_ENABLED, backend, &offer.host)
+    {
         return Err(Failure::refused(
             format!("the backend {backend} is off"),
             format!("Turn it on with `bb-box backend set {backend} --on`."),
@@ -144,7 +146,7 @@ pub fn require_place(
     adding: Bytes,
 ) -> Result<(), Failure> {
     require_open(offer, config, kind)?;
-    let limit: usize = config.get(&BACKEND_BOXES, offer.backend.as_str());
+    let limit: usize = config.get_on(&BACKEND_BOXES, &offer.backend, &offer.host);
     if limit > 0
         && boxes
             .iter()

@@ -34,7 +34,7 @@ fn excess(room: &Room, adding: Bytes, limit: u32) -> Option<String> {
 
 /// `adding` is what the new thing takes at once. The offer counts work in progress already.
 pub fn require(offer: &Offer, config: &Config, adding: Bytes) -> Result<(), Failure> {
-    let reserve = Bytes::gib(config.get(&RESERVE_DISK, offer.backend.as_str()));
+    let reserve = Bytes::gib(config.get_on(&RESERVE_DISK, &offer.backend, &offer.host));
     let left =
         Bytes(offer.room.capacity.0.saturating_sub(offer.room.used.0.saturating_add(adding.0)));
     let below_reserve = || {

@@ -39,14 +39,19 @@ const MEMORY: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// How a host's sweeps have gone since it connected.
 #[derive(Default)]
 pub struct Swept {
-    any_was_good: bool,
+    /// The backends of which any was good.
+    good: BTreeSet<BackendId>,
     /// Those of the last one.
     pub problems: Vec<Failure>,
 }
 
 impl Swept {
-    pub fn require_any_good(&self) -> Result<(), Failure> {
-        self.problems.first().filter(|_| !self.any_was_good).cloned().map_or(Ok(()), Err)
+    pub fn require_any_good(&self, backend: &BackendId) -> Result<(), Failure> {
+        let unswept = || Failure::later(format!("{backend} has not been swept yet"), "Try again.");
+        match self.good.contains(backend) {
+            true => Ok(()),
+            false => Err(self.problems.first().cloned().unwrap_or_else(unswept)),
+        }
     }
 }
 
@@ -82,9 +87,6 @@ pub fn change(id: &BoxId, change: Change) -> OperationRequest {
 impl Controller {
     /// Never returns.
     pub(crate) async fn keep_sweeping(self: &Arc<Self>, host: &Host) {
-        if let Err(error) = self.config.note_offers(&host.hello.backends) {
-            tracing::warn!("cannot note what {} offers: {error:#}", host.name);
-        }
         let mut asked = host.sweeps_asked.subscribe();
         let mut timer = tokio::time::interval(INTERVAL);
         let mut made_room_at = None;
@@ -95,20 +97,20 @@ impl Controller {
                 _ = asked.changed() => {}
             }
             let number = *asked.borrow_and_update();
-            let (mut problems, mut is_good) = (Vec::new(), true);
+            let (mut problems, mut good) = (Vec::new(), host.last_sweep.lock().good.clone());
             let config = self.config.current();
-            for (backend, _) in host.hello.backends.iter().filter(|(id, _)| config.has_backend(id))
-            {
+            for (backend, _) in host.backends().iter().filter(|(id, _)| config.has_backend(id)) {
                 let may_make_room =
                     made_room_at.is_none_or(|time: Instant| time.elapsed() >= PRESSURE_PAUSE);
-                match self.sweep_backend(host, backend, may_make_room, &mut problems).await {
+                let swept = self.sweep_backend(host, backend, may_make_room, &mut problems).await;
+                good.extend(swept.is_ok().then(|| backend.clone()));
+                match swept {
                     Ok(true) => {
                         made_room_at = Some(Instant::now());
                         timer.reset_after(PRESSURE_PAUSE);
                     }
                     Ok(false) => {}
                     Err(error) => {
-                        is_good = false;
                         timer.reset_after(RETRY_PAUSE);
                         problems.insert(
                             0,
@@ -119,8 +121,7 @@ impl Controller {
                 }
             }
             problems.iter().for_each(|problem| tracing::warn!("{problem}"));
-            let any_was_good = is_good || host.last_sweep.lock().any_was_good;
-            *host.last_sweep.lock() = Swept { any_was_good, problems };
+            *host.last_sweep.lock() = Swept { good, problems };
             host.sweeps_made.send_replace(number);
         }
     }

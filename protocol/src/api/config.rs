@@ -1,10 +1,13 @@
 //! The configuration: one JSON document, each of whose values is also an option with a dotted key.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{BackendId, HostName, Size};
+use super::Finding;
+use crate::model::{BackendId, BackendType, Failure, HostName, Secret, Size};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ShowConfig {}
@@ -16,6 +19,8 @@ pub struct ConfigView {
     pub kinds: Vec<KindView>,
     /// With those that a host offers and the configuration leaves out.
     pub backends: Vec<BackendView>,
+    /// Those that can be added.
+    pub types: Vec<BackendType>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +55,8 @@ pub struct BackendView {
     pub enabled: bool,
     /// The connected hosts that offer it.
     pub hosts: Vec<HostName>,
+    /// Why it is not open on the other hosts that should have it.
+    pub problems: BTreeMap<HostName, Failure>,
 }
 
 /// Makes all of an edit or none of it.
@@ -74,12 +81,32 @@ pub enum ConfigEdit {
         text: String,
         replace: bool,
     },
-    AddBackend {
-        id: BackendId,
-        options: OptionEdits,
-    },
+    Backend(BackendEdit),
     RemoveBackend(BackendId),
+    RemoveBackendHost(BackendId, HostName),
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BackendEdit {
+    pub id: BackendId,
+    pub change: BackendChange,
+    pub options: OptionEdits,
+    pub secrets: SecretEdits,
+    /// Whether to answer with the backend's own checks.
+    pub examine: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum BackendChange {
+    Add { hosts: Vec<HostName> },
+    Set,
+    AddHost(HostName),
+    SetHost(HostName),
+}
+
+/// By the key of their option, which shows only as `{"set": true}`.
+pub type SecretEdits = Vec<(String, Secret)>;
 
 /// Keys with values as typed. `None` gives the option, or all that are under the key, the default.
 pub type OptionEdits = Vec<(String, Option<String>)>;
@@ -88,9 +115,11 @@ pub type OptionEdits = Vec<(String, Option<String>)>;
 pub struct ConfigChanged {
     pub revision: u64,
     pub changes: Vec<ValueChange>,
+    pub findings: Vec<Finding>,
 }
 
-/// A backend that is added or removed shows as `backends.<id>`, true or false.
+/// A backend that is added or removed shows as `backends.<id>`, and a host of it as
+/// `backends.<id>.hosts.<host>`, true or false.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ValueChange {
     pub key: String,

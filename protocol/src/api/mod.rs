@@ -4,6 +4,7 @@
 mod bb;
 mod config;
 mod credentials;
+mod finding;
 pub mod openapi;
 mod operations;
 mod views;

@@ -1,6 +1,7 @@
 //! The things that every side talks about.
 
 mod abilities;
+mod backend;
 mod box_key;
 mod failure;
 mod id;
@@ -10,6 +11,7 @@ mod name;
 mod size;
 
 pub use abilities::{Abilities, Account, KindAbilities, Price, RestoreMethod, Room, Taking};
+pub use backend::{BackendType, Field, FieldShape, Fields, Secret};
 pub use box_key::BoxKey;
 pub use failure::{Failure, FailureKind};
 pub use id::{BoxId, CommandId, CredentialId, InstallId, OperationId, SnapshotId};

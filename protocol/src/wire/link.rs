@@ -8,9 +8,11 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Envelope, HeldSnapshot, Outcome};
+use super::roster::{Assignments, Roster};
 use super::session::Session;
+use crate::api::Finding;
 use crate::model::{
-    Abilities, BackendId, BoxId, BoxLabel, Bytes, CommandId, Failure, Room, SnapshotId,
+    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, Room, SnapshotId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +20,9 @@ pub struct Hello {
     pub pid: u32,
     /// The newest controller run that this agent has served.
     pub last_run: u64,
-    pub backends: Vec<(BackendId, Abilities)>,
+    /// The types of backend that it can be assigned.
+    pub types: Vec<BackendType>,
+    pub roster: Roster,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +36,7 @@ pub struct Welcome {
 pub enum Event {
     /// A guest stopped without being told to.
     GuestStopped,
+    RosterChanged(Roster),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +55,9 @@ pub enum Request {
     /// Answered by `Opened`, after which the stream carries the session's own frames.
     Open(BackendId, BoxId, Session),
     Obstacles(BackendId, BoxId),
+    /// Answered by `Assigned`. The roster then shows each backend open or fail.
+    Assign(Assignments),
+    Checks(BackendId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +80,8 @@ pub enum Reply {
     /// A read or a session failed.
     Failed(Failure),
     Obstacles(Obstacles),
+    Assigned,
+    Checks(Vec<Finding>),
 }
 
 /// All that a backend holds for this install.

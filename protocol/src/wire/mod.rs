@@ -5,7 +5,10 @@ pub mod command;
 pub mod frame;
 pub mod guest;
 pub mod handshake;
+#[cfg(feature = "host")]
 pub mod link;
+#[cfg(feature = "host")]
+pub mod roster;
 pub mod session;
 
 #[cfg(test)]

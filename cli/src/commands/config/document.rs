@@ -49,11 +49,11 @@ impl Config {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, Failure> {
+pub fn read_text(path: &Path) -> Result<String, Failure> {
     let unusable = |why: String| {
         Failure::refused(
             format!("cannot read {}: {why}", path.display()),
-            "Give a JSON file saved as UTF-8.",
+            "Give a text file saved as UTF-8.",
         )
     };
     let mut bytes = Vec::new();

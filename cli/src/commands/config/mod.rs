@@ -2,11 +2,13 @@
 
 mod backend;
 mod document;
+mod fields;
 mod kind;
 mod option;
 
 use anyhow::Result;
-use bb_box_protocol::api::{ChangeConfig, ConfigEdit, OptionView};
+use bb_box_protocol::api::{ChangeConfig, CheckStatus, ConfigEdit, OptionView};
+use bb_box_protocol::model::Printable;
 use serde_json::Value;
 
 pub use self::backend::Backend;
@@ -15,6 +17,8 @@ pub use self::kind::{Kind, list_kinds};
 pub use self::option::Options;
 use crate::client::Client;
 use crate::ui::{self, Ui};
+
+const SAVED_BUT_FAILING: u8 = 2;
 
 #[derive(clap::Args, Default)]
 pub struct Save {
@@ -54,7 +58,16 @@ impl Save {
             .collect();
         ui.result(&changed, || {
             if lines.is_empty() { "Nothing changes.".to_owned() } else { lines.join("\n") }
-        })
+        })?;
+        for finding in &changed.findings {
+            if let (Some(host), Some(fix)) = (&finding.host, &finding.fix) {
+                let (status, name, detail) = (finding.status, &finding.name, &finding.detail);
+                ui.note(Printable(&format!("{status}: {name} ({host}): {detail}")));
+                ui.note(format!("Next: {}", Printable(fix)));
+            }
+        }
+        let has_failed = changed.findings.iter().any(|finding| finding.status == CheckStatus::Fail);
+        Ok(if has_failed { SAVED_BUT_FAILING } else { 0 })
     }
 }
 
@@ -62,7 +75,10 @@ impl Save {
 fn typed(value: &Value) -> String {
     match value {
         Value::Null => "all".to_owned(),
-        Value::String(text) => bb_box_protocol::model::Printable(text).to_string(),
+        Value::String(text) if text.is_empty() => "\"\"".to_owned(),
+        Value::String(text) => Printable(text).to_string(),
+        Value::Object(secret) if secret.get("set") == Some(&true.into()) => "(secret)".to_owned(),
+        Value::Object(_) => "(not set)".to_owned(),
         Value::Array(items) if items.is_empty() => "none".to_owned(),
         Value::Array(items) => items.iter().map(typed).collect::<Vec<_>>().join(","),
         other => other.to_string().trim_end_matches(".0").to_owned(),
