@@ -11,18 +11,18 @@ use bb_box_protocol::wire::session::{Input, Output, Program, Session};
 
 use crate::{Backend, Progress};
 
-const SIZE: Size = Size { cores: 1, memory_mib: 512, disk_gib: 8 };
 const LABEL_TIME: &str = "2027-01-02T03:04:05Z";
 
 pub struct Driver<'a> {
     pub backend: &'a dyn Backend,
     pub progress: Progress,
     install: &'a InstallId,
+    size: Size,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(backend: &'a dyn Backend, install: &'a InstallId) -> Self {
-        Self { backend, progress: Progress::default(), install }
+    pub fn new(backend: &'a dyn Backend, install: &'a InstallId, size: Size) -> Self {
+        Self { backend, progress: Progress::default(), install, size }
     }
 
     pub fn new_label(&self, name: &str) -> Result<BoxLabel> {
@@ -32,7 +32,7 @@ impl<'a> Driver<'a> {
             name: name.parse()?,
             owner: Owner::Thread("conformance".parse()?),
             kind: self.backend.abilities().kinds.into_iter().next().context("it offers no kind")?,
-            size: SIZE,
+            size: self.size,
             created_at: LABEL_TIME.parse()?,
             forked_from: None,
         })
@@ -83,17 +83,35 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// A provider may boot a guest as it makes it, but must not admit it.
+    pub async fn expect_unadmitted(&self, label: &BoxLabel) -> Result<()> {
+        let listed = self.backend.inventory().await?.guests;
+        let guest = listed.iter().find(|guest| guest.label.id == label.id);
+        ensure!(guest.is_some_and(|guest| !guest.admitted), "the inventory lists {listed:?}");
+        self.expect_power(label, guest.is_some_and(|guest| guest.power == Power::Running)).await
+    }
+
     pub async fn create(&self, label: &BoxLabel, source: &Source) -> Result<()> {
         self.twice("create", async || self.backend.create(label, source, &self.progress).await)
-            .await
+            .await?;
+        self.expect_unadmitted(label).await
     }
 
     pub async fn start(&self, label: &BoxLabel) -> Result<Boot> {
-        let admission = Some(Admission { arm: true, set_clock: false, key: None });
+        self.admit(label, Admission { arm: true, set_clock: false, key: None }).await
+    }
+
+    pub async fn admit(&self, label: &BoxLabel, admission: Admission) -> Result<Boot> {
+        let admission = Some(admission);
         let start = async || self.backend.start(label, admission, &self.progress).await;
         let boot = self.twice("start", start).await?;
         ensure!(boot.size == label.size, "its size reads back as {}", boot.size);
         self.expect_power(label, true).await?;
+        let listed = self.backend.inventory().await?.guests;
+        ensure!(
+            listed.iter().any(|guest| guest.label.id == label.id && guest.admitted),
+            "it is not listed as admitted: {listed:?}"
+        );
         Ok(boot)
     }
 

@@ -8,45 +8,66 @@ use bb_box_protocol::model::{
     BoxLabel, ForkSafety, InstallId, OperationId, RestoreMethod, Size, SnapshotId, SnapshotLabel,
     Verdict,
 };
-use bb_box_protocol::wire::command::{Source, StopManner, Survivor};
+use bb_box_protocol::wire::command::{Admission, Source, StopManner, Survivor};
 use bb_box_protocol::wire::link::Inventory;
 
 use self::driver::Driver;
 use crate::Backend;
 
-/// The backend must hold nothing of this install, and holds nothing after a pass. Returns each check
-/// that its abilities rule out, with why.
+/// What the suite cannot learn from abilities.
+#[derive(Clone, Copy)]
+pub struct Suite {
+    /// Two sizes that the provider offers exactly.
+    pub size: Size,
+    pub larger: Size,
+}
+
+impl Default for Suite {
+    fn default() -> Self {
+        let size = Size { cores: 1, memory_mib: 512, disk_gib: 8 };
+        Self { size, larger: Size { memory_mib: 1024, ..size } }
+    }
+}
+
 pub async fn check(backend: &dyn Backend, install: &InstallId) -> Result<Vec<String>> {
-    let driver = Driver::new(backend, install);
-    let abilities = backend.abilities();
-    let mut skipped = Vec::new();
-    ensure!(backend.inventory().await? == Inventory::default(), "the backend is not empty");
-    let room = backend.room().await?;
-    ensure!(room.used < room.capacity, "the backend has no room: {room:?}");
+    Suite::default().check(backend, install).await
+}
 
-    let mut guest = driver.new_label("source")?;
-    power(&driver, &guest).await.context("power")?;
-    let snapshot = take(&driver, &guest).await.context("take")?;
-    resize(&driver, &mut guest).await.context("resize")?;
-    match abilities.memory_snapshots {
-        Ok(()) => take_memory(&driver, &guest).await.context("memory")?,
-        Err(why) => skipped.push(format!("memory snapshots: {why}")),
-    }
-    match abilities.restore {
-        Ok(method) => restore(&driver, &guest, &snapshot, method).await.context("restore")?,
-        Err(why) => skipped.push(format!("restores: {why}")),
-    }
-    missing_things(&driver).await.context("missing things")?;
-    fork(&driver, &guest, &snapshot).await.context("fork")?;
+impl Suite {
+    /// The backend must hold nothing of this install, and holds nothing after a pass. Returns each
+    /// check that it rules out, with why.
+    pub async fn check(self, backend: &dyn Backend, install: &InstallId) -> Result<Vec<String>> {
+        let driver = Driver::new(backend, install, self.size);
+        let abilities = backend.abilities();
+        let mut skipped = Vec::new();
+        ensure!(backend.inventory().await? == Inventory::default(), "the backend is not empty");
+        let room = backend.room().await?;
+        ensure!(room.used < room.capacity, "the backend has no room: {room:?}");
 
-    let left = backend.inventory().await?;
-    ensure!(left == Inventory::default(), "the backend still holds {left:?}");
-    Ok(skipped)
+        let mut guest = driver.new_label("source")?;
+        power(&driver, &guest).await.context("power")?;
+        let snapshot = take(&driver, &guest).await.context("take")?;
+        skipped.extend(resize(&driver, &mut guest, self.larger).await.context("resize")?);
+        match abilities.memory_snapshots {
+            Ok(()) => memory(&driver, &guest).await.context("memory")?,
+            Err(why) => skipped.push(format!("memory snapshots: {why}")),
+        }
+        match abilities.restore {
+            Ok(method) => restore(&driver, &guest, &snapshot, method).await.context("restore")?,
+            Err(why) => skipped.push(format!("restores: {why}")),
+        }
+        missing_things(&driver).await.context("missing things")?;
+        fork(&driver, &guest, &snapshot).await.context("fork")?;
+
+        let left = backend.inventory().await?;
+        ensure!(left == Inventory::default(), "the backend still holds {left:?}");
+        Ok(skipped)
+    }
 }
 
 async fn power(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
     driver.create(guest, &Source::StandardImage).await?;
-    driver.expect_power(guest, false).await?;
+    driver.stop(guest, StopManner::AtOnce).await?;
     driver.backend.flush(&guest.id).await.context("a stopped guest has nothing to flush")?;
     ensure!(driver.run(guest, "true").await.is_err(), "a stopped guest ran a command");
 
@@ -91,27 +112,41 @@ async fn take(driver: &Driver<'_>, guest: &BoxLabel) -> Result<SnapshotLabel> {
     Ok(label)
 }
 
-async fn resize(driver: &Driver<'_>, guest: &mut BoxLabel) -> Result<()> {
-    guest.size = Size { memory_mib: guest.size.memory_mib + 512, ..guest.size };
+/// Returns a skip if a running guest keeps its hostname.
+async fn resize(driver: &Driver<'_>, guest: &mut BoxLabel, size: Size) -> Result<Option<String>> {
+    guest.size = size;
     guest.name = "renamed".parse()?;
     driver.twice("resize", async || driver.backend.resize(guest).await).await?;
     driver.start(guest).await?;
-    let hostname = driver.run(guest, "uname -n").await?;
-    ensure!(
-        hostname.trim() == "renamed",
-        "a running guest, admitted again, is called {hostname:?}"
-    );
+    let name = driver.run(guest, "printf $BB_BOX_NAME").await?;
+    ensure!(name == "renamed", "a running guest, admitted again, is called {name:?}");
+    let is_renamed = driver.run(guest, "uname -n").await?.trim() == "renamed";
     driver.stop(guest, StopManner::Shutdown).await?;
     driver.start(guest).await?;
     let used = driver.backend.usage(&guest.id).await?.memory;
     ensure!(used.is_none_or(|used| used <= guest.size.memory()), "it uses {used:?} of memory");
-    Ok(())
+    Ok((!is_renamed).then(|| "hostname: the provider names the guest".to_owned()))
 }
 
-async fn take_memory(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
+async fn memory(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
+    let backend = driver.backend;
     let label = SnapshotLabel { memory: true, ..driver.new_snapshot_label(guest)? };
     driver.take(&label).await?;
     driver.expect_power(guest, true).await?;
+
+    if let Ok(method) = backend.abilities().restore {
+        let restore = OperationId::random(&mut rand::rng());
+        driver.write(guest, "forgotten").await?;
+        driver.stop(guest, StopManner::AtOnce).await?;
+        let roll_back =
+            async || backend.rollback(guest, &label.id, &restore, &driver.progress).await;
+        driver.twice("rollback", roll_back).await?;
+        driver.admit(guest, Admission { arm: true, set_clock: true, key: None }).await?;
+        driver.expect_file(guest, "later").await?;
+        if method == RestoreMethod::ReplaceGuest {
+            backend.settle_restore(&guest.id, &restore, Survivor::Restored).await?;
+        }
+    }
     driver.delete(&label.id).await
 }
 
@@ -132,7 +167,7 @@ async fn restore(
             async || backend.rollback(restored, &snapshot.id, &restore, &driver.progress).await;
         driver.stop(guest, StopManner::AtOnce).await?;
         driver.twice("rollback", roll_back).await?;
-        driver.expect_power(restored, false).await?;
+        driver.expect_unadmitted(restored).await?;
         let verdict = driver.start(restored).await?.identity.status.boot;
         ensure!(verdict == Verdict::Kept, "the restored guest's boot said {verdict}");
         driver.expect_file(restored, "saved").await?;
