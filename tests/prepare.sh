@@ -4,7 +4,7 @@
 # shellcheck source=packaging/prerequisites.sh
 source packaging/prerequisites.sh
 install_prerequisites
-install_packages iproute2 iptables procps sudo
+install_packages iproute2 iptables procps strace sudo
 
 # Built once by the product's own script, and again only when that changes.
 if [[ -z ${BB_BOX_TEST_IMAGE:-} ]]; then

@@ -7,10 +7,12 @@
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod guest_client;
+pub mod inside;
 pub mod local;
 pub mod own;
 mod program;
 mod provider;
+pub mod replace;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -57,6 +59,7 @@ pub trait Backend: Guests + Snapshots {
 
 #[async_trait]
 pub trait Guests: Send + Sync {
+    /// The guest is left stopped, or running without an admission where making one boots it.
     async fn create(&self, label: &BoxLabel, source: &Source, progress: &Progress) -> Result<()>;
 
     /// Without an admission, the guest decides its identity and waits with its network down. A guest
@@ -101,7 +104,7 @@ pub trait Snapshots: Send + Sync {
 
     async fn relabel(&self, label: &SnapshotLabel) -> Result<()>;
 
-    /// The guest must be stopped, and stays so.
+    /// The guest must be stopped. The restored one is left as `create` leaves one.
     async fn rollback(
         &self,
         label: &BoxLabel,

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use bb_box_protocol::model::{BoxLabel, Verdict};
 use bb_box_protocol::wire::command::Admission;
-use bb_box_protocol::wire::guest::Network;
+use bb_box_protocol::wire::guest::{Network, Setup};
 
+use crate::Root;
 use crate::account::Account;
 use crate::identity::{self, ACCESS_FILE, Evidence, Source};
 use crate::root::Style;
-use crate::{PROGRAM, Root};
 
 /// The variables of every session, each ended by a NUL. `/run` is in no snapshot.
 const ENVIRONMENT: &str = "/run/bb-box/environment";
@@ -24,29 +24,38 @@ const IDENTITY_COMMANDS: [&str; 2] =
 const RESOLVER_HEADER: &str =
     "# Written by BB Box at each start. Delete this line to keep your own.\n";
 
+/// Who runs the guest. A provider sets up the network and the resolvers itself.
+#[derive(Clone, Copy)]
+pub enum Runner<'a> {
+    Local(&'a Network),
+    Provider(&'a Setup),
+}
+
 /// Only the marker is vital. The rest become warnings, or a damaged box could not start to be mended.
 pub fn admit(
     root: &Root,
     label: &BoxLabel,
     admission: Admission,
-    network: &Network,
+    runner: Runner,
 ) -> Result<Vec<String>> {
     let variables = box_variables(label);
     let credential =
         admission.key.map(|key| (CREDENTIAL_VARIABLE.to_owned(), key.as_credential(&label.id)));
+    let (network, source, names_host) = match runner {
+        Runner::Local(network) => (Some(network), Source::Eth, true),
+        Runner::Provider(setup) => (None, setup.source, !setup.provider_names_host),
+    };
+    let proxies = network.iter().flat_map(|network| &network.proxy_variables);
     let attempts = [
         write_access_file(root, &variables, credential.as_ref()),
-        write_environment(
-            root,
-            variables.iter().chain(&credential).chain(&network.proxy_variables),
-        ),
-        write_hostname(root, label.name.as_str()),
-        write_resolvers(root, network),
+        write_environment(root, variables.iter().chain(&credential).chain(proxies)),
+        if names_host { write_hostname(root, label.name.as_str()) } else { Ok(()) },
+        network.map_or(Ok(()), |network| write_resolvers(root, network)),
         install_identity_command(root),
     ];
     let verdict = identity::last_verdict(root);
     if verdict == Verdict::Reset || (admission.arm && verdict.lets_box_run()) {
-        identity::arm(root, label.id.as_str(), Source::Eth, &Evidence::gather(root, None)?)?;
+        identity::arm(root, label.id.as_str(), source, &Evidence::given(root, None)?)?;
     }
     let failures = attempts.into_iter().filter_map(Result::err);
     Ok(failures.map(|error| format!("{error:#}")).collect())
@@ -127,7 +136,7 @@ fn write_resolvers(root: &Root, network: &Network) -> Result<()> {
 fn install_identity_command(root: &Root) -> Result<()> {
     for path in IDENTITY_COMMANDS {
         if !root.metadata(path)?.is_some_and(|found| found.is_symlink()) {
-            root.link(path, PROGRAM)?;
+            root.link(path, &std::env::current_exe()?.to_string_lossy())?;
         }
     }
     Ok(())

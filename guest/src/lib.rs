@@ -7,13 +7,14 @@ mod account;
 mod admit;
 pub mod identity;
 pub mod init;
+pub mod provided;
 mod root;
 pub mod server;
 mod session;
 
 pub use root::Root;
 
-/// Where a backend mounts this program.
+/// Where the `local` backend mounts this program.
 pub const PROGRAM: &str = "/run/bb-box/bb-box-guest";
 
 /// Present after a box was powered off from inside, until its next boot.

@@ -173,6 +173,13 @@ impl Root {
         self.locate(path, OFlags::DIRECTORY)?.context("its folder went away")
     }
 
+    /// Makes the folder if need be, and holds its lock until the result is dropped.
+    pub fn lock(&self, folder: impl AsRef<Path>) -> Result<File> {
+        let folder = File::open(self.make_folder(folder.as_ref(), Style::EACH_BOOT)?.path())?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
     /// Removes files, links and whole folders, durably.
     pub fn remove(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
         let mut changed = std::collections::BTreeMap::new();

@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use bb_box_protocol::wire::guest::{Reply, Request};
 use bb_box_protocol::wire::{frame, handshake};
 
-use crate::{PROGRAM, Root, admit, identity, session};
+use crate::admit::{self, Runner};
+use crate::{PROGRAM, Root, identity, provided, session};
 
 pub fn serve() -> Result<()> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -35,10 +36,17 @@ pub fn answer() -> Result<()> {
             Ok(Reply::Decided { verdict: identity::last_verdict(&root), why: String::new() })
         }
         Request::Admit { label, admission, network } => {
-            admit::admit(&root, &label, admission, &network)
+            admit::admit(&root, &label, admission, Runner::Local(&network))
                 .map(|warnings| Reply::Admitted { warnings })
         }
-        Request::Flush => flush().map(|()| Reply::Done),
+        Request::Start(start) => {
+            provided::start(&root, &start).map(|started| Reply::Started(Box::new(started)))
+        }
+        Request::ForkSafety => provided::fork_safety(&root).map(Reply::ForkSafety),
+        Request::Flush => flush(&root).map(|()| Reply::Done),
+        Request::Open(_) if may_be_a_copy(&root) => {
+            Ok(Reply::Failed("the box has not finished starting".to_owned()))
+        }
         Request::Open(request) => {
             send_reply(&mut connection, Ok(Reply::Done))?;
             return session::serve(&root, request, connection);
@@ -47,8 +55,17 @@ pub fn answer() -> Result<()> {
     Ok(send_reply(&mut connection, reply)?)
 }
 
-/// Only the box's own filesystem: in a container, a plain `sync` would flush all of the host's.
-fn flush() -> Result<()> {
+/// A provider's guest takes commands before it knows whether it is a copy, and must give no access.
+fn may_be_a_copy(root: &Root) -> bool {
+    !identity::last_verdict(root).is_decided()
+        && provided::setup(root).is_ok_and(|setup| setup.is_some())
+}
+
+/// In a container, a plain `sync` would flush all of the host's filesystems.
+fn flush(root: &Root) -> Result<()> {
+    if provided::setup(root)?.is_some_and(|setup| setup.own_kernel) {
+        rustix::fs::sync();
+    }
     rustix::fs::syncfs(std::fs::File::open("/")?).context("the filesystem reported an error")
 }
 

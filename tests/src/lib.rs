@@ -1,6 +1,7 @@
 //! What the whole-product tests and the benchmark share.
 
 mod cases;
+mod guest;
 mod network;
 mod process;
 mod rig;
@@ -8,6 +9,7 @@ mod rig;
 use std::time::{Duration, Instant};
 
 pub use cases::run_cases;
+pub use guest::{Machine, StandInGuest};
 pub use network::{Namespace, enter_own_network};
 pub use process::{Background, Call, tool};
 pub use rig::{Rig, program, test_image};

@@ -17,11 +17,11 @@ impl Snapshots for Local {
         let id = id.clone();
         self.with_storage(move |storage| {
             let disk = storage.disk(&id)?;
-            let root = disk.confined()?;
-            let status = identity::status(&root, &network::evidence(&id), disk.facts.verdict);
-            // What cannot be searched here would fail the reset of every fork.
-            let searched = identity::identifying_files(&root).map_err(|error| format!("{error:#}"));
-            Ok(ForkSafety::judge(&status, searched.and(identity::fingerprints(&root))))
+            Ok(identity::fork_safety(
+                &disk.confined()?,
+                &network::evidence(&id),
+                disk.facts.verdict,
+            ))
         })
         .await
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bb_box_protocol::model::{BoxId, RESET_VERSION, Verdict};
 
-use super::{Evidence, Source, decide, status};
+use super::{Evidence, Source, VALUE, boot, decide, status};
 use crate::Root;
 
 #[derive(clap::Subcommand)]
@@ -19,6 +19,7 @@ pub enum Command {
     Write {
         #[arg(long = "box")]
         box_id: BoxId,
+        /// eth, device or value.
         #[arg(long)]
         source: Source,
     },
@@ -28,6 +29,10 @@ pub enum Command {
         #[arg(long)]
         value: Option<String>,
     },
+    /// Look again until there is a verdict.
+    Settle,
+    /// Wait until there is a verdict.
+    Wait,
     /// Print the version of the identity reset.
     Version,
 }
@@ -37,23 +42,24 @@ impl Command {
         let root =
             std::env::var_os("BBBOX_IDENTITY_ROOT").map_or_else(|| "/".into(), PathBuf::from);
         let root = Root::open(&root)?;
-        let evidence = |value: Option<String>| {
-            Evidence::gather(&root, value.or(std::env::var("BBBOX_IDENTITY").ok()))
+        let evidence = || Evidence::given(&root, root.read_text(VALUE)?);
+        let report = |verdict| {
+            writeln!(std::io::stdout(), "{verdict}")?;
+            ensure!(verdict != Verdict::Failed, "{}", boot::why_it_failed(&root));
+            Ok(())
         };
         let mut stdout = std::io::stdout();
         match self {
             Self::Status => {
-                write!(stdout, "{}", status(&root, &evidence(None)?, decide::last_verdict(&root)))?
+                write!(stdout, "{}", status(&root, &evidence()?, decide::last_verdict(&root)))?
             }
             Self::Unarm => decide::unarm(&root).context("could not unarm (did you use sudo?)")?,
             Self::Write { box_id, source } => {
-                decide::arm(&root, box_id.as_str(), source, &evidence(None)?)?
+                decide::arm(&root, box_id.as_str(), source, &evidence()?)?
             }
-            Self::Boot { value } => {
-                let (verdict, why) = decide::decide(&root, &evidence(value)?);
-                writeln!(stdout, "{verdict}")?;
-                ensure!(verdict != Verdict::Failed, "{why}");
-            }
+            Self::Boot { value } => report(boot::at_boot(&root, value)?)?,
+            Self::Settle => report(boot::settle(&root)?)?,
+            Self::Wait => report(boot::wait(&root))?,
             Self::Version => writeln!(stdout, "{RESET_VERSION}")?,
         }
         Ok(())

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use bb_box_protocol::model::Verdict;
 
-use super::marker::{Marker, Source};
-use super::{ARMED, Evidence, MARKER, PENDING, SWITCH, VERDICT, reset};
+use super::marker::Marker;
+use super::{ARMED, Evidence, MARKER, PENDING, SWITCH, Source, VERDICT, reset};
 use crate::Root;
 use crate::root::Style;
 

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::Root;
+use crate::{Root, provided};
+
+const VARIABLE: &str = "BBBOX_IDENTITY";
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -15,6 +17,16 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// With the value that the provider gives, unless there is one already.
+    pub fn given(root: &Root, value: Option<String>) -> Result<Self> {
+        let in_file = |path| root.read_text(path).ok().flatten().and_then(|text| value_in(&text));
+        let provided = match provided::setup(root)?.and_then(|setup| setup.value_file) {
+            Some(path) => in_file(path),
+            None => std::env::var(VARIABLE).ok(),
+        };
+        Self::gather(root, value.or(provided))
+    }
+
     /// Looks from inside the box.
     pub fn gather(root: &Root, value: Option<String>) -> Result<Self> {
         let mut cards = Vec::new();
@@ -27,6 +39,15 @@ impl Evidence {
         }
         Ok(Self { cards, value: value.filter(|value| !value.is_empty()) })
     }
+}
+
+/// Reads a shell file's last assignment. A value is an ID, so quotes can only be around it.
+fn value_in(script: &str) -> Option<String> {
+    script.lines().rev().find_map(|line| {
+        let assignment = line.trim().trim_start_matches("export ").trim_start();
+        let value = assignment.strip_prefix(VARIABLE)?.strip_prefix('=')?;
+        Some(value.trim_matches(['"', '\'']).to_owned())
+    })
 }
 
 /// Bridges, tunnels and whatever else the box makes for itself are no cards, whatever their names.

@@ -7,8 +7,8 @@ use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
 
 use super::traces::list_starting_with;
-use crate::Root;
 use crate::root::Style;
+use crate::{Root, provided};
 
 pub const MACHINE_ID: &str = "/etc/machine-id";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
@@ -17,19 +17,26 @@ pub fn host_keys(root: &Root) -> Result<Vec<PathBuf>> {
     list_starting_with(root, Path::new("/etc/ssh"), "ssh_host_")
 }
 
+fn is_providers(root: &Root) -> Result<bool> {
+    Ok(provided::setup(root)?.is_some_and(|setup| setup.provider_makes_machine))
+}
+
 /// All that is present of the machine's IDs. Whoever owns the others makes them again when missing.
 pub fn files(root: &Root) -> Result<Vec<PathBuf>> {
-    let mut files = host_keys(root)?;
-    // A lease holds the DHCP client ID.
-    files.extend(list_starting_with(root, Path::new("/var/lib/dhcp"), "dhclient")?);
-    for path in [
-        MACHINE_ID,
-        "/var/lib/dbus/machine-id",
+    let mut files = Vec::new();
+    let mut paths = vec![
         "/var/lib/systemd/random-seed",
         "/var/lib/systemd/credential.secret",
         "/var/lib/docker/engine-id",
         "/etc/docker/key.json",
-    ] {
+    ];
+    if !is_providers(root)? {
+        files = host_keys(root)?;
+        paths.extend([MACHINE_ID, "/var/lib/dbus/machine-id"]);
+    }
+    // A lease holds the DHCP client ID.
+    files.extend(list_starting_with(root, Path::new("/var/lib/dhcp"), "dhclient")?);
+    for path in paths {
         if root.exists(path)? {
             files.push(path.into());
         }
@@ -39,6 +46,9 @@ pub fn files(root: &Root) -> Result<Vec<PathBuf>> {
 
 /// Makes the machine ID and an SSH host key where there are none, as in a new image.
 pub fn make_missing(root: &Root) -> Result<()> {
+    if is_providers(root)? {
+        return Ok(());
+    }
     if root.metadata(MACHINE_ID)?.is_none_or(|metadata| metadata.len() == 0) {
         let id = format!("{}\n", hex::encode(rand::random::<[u8; 16]>()));
         root.write(MACHINE_ID, id, Style { mode: 0o444, ..Style::DURABLE })?;

@@ -4,20 +4,11 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Evidence, MARKER};
+use super::{Evidence, MARKER, Source};
 use crate::Root;
 use crate::root::Style;
 
 const HEADER: &str = "bb-box identity 1";
-
-/// What the marker's evidence is: a container's cards, a VM's cards, or a value.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum Source {
-    Eth,
-    Device,
-    Value,
-}
 
 #[derive(Clone, Debug)]
 pub struct Marker {

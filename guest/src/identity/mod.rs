@@ -1,6 +1,7 @@
 //! The identity reset. A marker on the disk names the machine that it belongs to. A boot that finds
 //! itself on another machine is a copy, and gives up all that made it its source.
 
+pub(crate) mod boot;
 mod command;
 mod decide;
 mod evidence;
@@ -12,12 +13,13 @@ mod reset;
 mod tests;
 mod traces;
 
+pub use bb_box_protocol::wire::guest::MarkerSource as Source;
+
 pub use self::command::Command;
 pub use self::decide::{arm, decide, last_verdict};
 pub use self::evidence::Evidence;
 pub(crate) use self::machine::make_missing;
-pub use self::marker::Source;
-pub use self::reading::{fingerprints, read, status};
+pub use self::reading::{fingerprints, fork_safety, read, status};
 pub use self::reset::{identifying_files, prepare_image};
 
 /// The thread's access file, under a home folder.
@@ -29,4 +31,7 @@ const SWITCH: &str = "/usr/local/lib/bb-box/identity-reset-on";
 const ARMED: &str = "/var/lib/bb-box/identity-armed";
 const PENDING: &str = "/var/lib/bb-box/identity-reset-pending";
 const LOG: &str = "/var/lib/bb-box/identity-resets";
+const RUN_FOLDER: &str = "/run/bb-box-identity";
+/// The identity value that the last check saw, for commands whose environment lacks it.
+const VALUE: &str = "/run/bb-box-identity/value";
 const VERDICT: &str = "/run/bb-box-identity/boot";

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::model::{
-    Digest, Fingerprints, IdentityReading, Item, MarkerState, RESET_VERSION, Remains, ResetStatus,
-    Verdict,
+    Digest, Fingerprints, ForkSafety, IdentityReading, Item, MarkerState, RESET_VERSION, Remains,
+    ResetStatus, Verdict,
 };
 
 use super::marker::Marker;
 use super::traces::{self, Kind};
-use super::{ARMED, Evidence, PENDING, SWITCH, machine};
+use super::{ARMED, Evidence, PENDING, SWITCH, machine, reset};
 use crate::Root;
 
 /// More than any machine has. It bounds the work and the size of a label.
@@ -60,6 +60,12 @@ pub fn fingerprints(root: &Root) -> Item<Fingerprints> {
             dhcp_client_id: None,
         })
     })
+}
+
+pub fn fork_safety(root: &Root, evidence: &Evidence, boot: Verdict) -> ForkSafety {
+    // What cannot be searched here would fail the reset of every fork.
+    let searched = item(|| reset::identifying_files(root));
+    ForkSafety::judge(&status(root, evidence, boot), searched.and(fingerprints(root)))
 }
 
 pub fn read(

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use bb_box_protocol::model::Verdict;
 use bb_box_protocol::wire::guest::{Reply, Request};
 
+pub(crate) use self::systemd::DOCKER_SOCKET;
 use crate::identity::{self, Evidence};
 use crate::root::Style;
 use crate::server::{read_request, send_reply};
@@ -59,7 +60,7 @@ fn wait_for_admission(root: &Root, listener: &UnixListener) -> Result<(UnixStrea
         let reply = match read_request(&mut connection) {
             Ok(Request::Decide) => Ok(decided.get_or_insert_with(|| decide(root)).clone()),
             Ok(Request::Admit { label, admission, network }) if decided.is_some() => {
-                match admit::admit(root, &label, admission, &network) {
+                match admit::admit(root, &label, admission, admit::Runner::Local(&network)) {
                     Ok(warnings) => return Ok((connection, warnings)),
                     Err(error) => Err(error),
                 }

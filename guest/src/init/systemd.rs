@@ -15,9 +15,9 @@ use crate::{PROGRAM, Root, account, admit};
 
 const UNITS: &str = "/run/systemd/system";
 
-struct EarlySocket {
+pub struct EarlySocket {
     unit: &'static str,
-    path: &'static str,
+    pub path: &'static str,
     group: &'static str,
     mode: u32,
 }
@@ -30,8 +30,11 @@ const EARLY_SOCKETS: [EarlySocket; 2] = [
         group: "root",
         mode: 0o666,
     },
-    EarlySocket { unit: "docker.socket", path: "/run/docker.sock", group: "docker", mode: 0o660 },
+    DOCKER_SOCKET,
 ];
+
+pub const DOCKER_SOCKET: EarlySocket =
+    EarlySocket { unit: "docker.socket", path: "/run/docker.sock", group: "docker", mode: 0o660 };
 
 /// Returns the command to exec.
 pub fn prepare(root: &Root) -> Result<Command> {
@@ -83,7 +86,7 @@ impl EarlySocket {
         !is_masked && (is_wanted("/etc") || is_wanted("/lib"))
     }
 
-    fn bind(&self, root: &Root) -> std::io::Result<OwnedFd> {
+    pub fn bind(&self, root: &Root) -> std::io::Result<OwnedFd> {
         Path::new(self.path).parent().map(fs::create_dir_all).transpose()?;
         let listener = UnixListener::bind(self.path)?;
         listener.set_nonblocking(true)?;

@@ -45,6 +45,10 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn is_decided(self) -> bool {
+        !matches!(self, Self::None | Self::Unknown)
+    }
+
     /// Whether the network and the box's own services may start.
     pub fn lets_box_run(self) -> bool {
         matches!(self, Self::Off | Self::Unarmed | Self::Kept | Self::Reset)
