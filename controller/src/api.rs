@@ -58,6 +58,7 @@ pub async fn serve(
             controller.read_events(&caller, call).await
         })
         .add(|controller, call| async move { controller.forget_snapshots(call).await })
+        .add(|controller, call| async move { controller.show_costs(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })
         .add(|controller, call| async move { controller.change_config(call).await })
         .add(|controller, call| async move { controller.sweep(call).await })

@@ -232,7 +232,10 @@ impl Controller {
                     findings.extend(SNAPSHOTS.lists(
                         CheckStatus::Fail,
                         no_room,
-                        format!("{backend} uses {} of {}.", room.used, room.capacity),
+                        match self.cost_of(offer) {
+                            Ok(Some(cost)) => cost.summary,
+                            _ => format!("{backend} uses {} of {}.", room.used, room.capacity),
+                        },
                     ));
                     let limits = backend_limits(offer, &config);
                     findings.extend(Check("backend", "Backend").lists(

@@ -8,6 +8,7 @@ mod access;
 mod api;
 mod backup;
 mod config;
+mod costs;
 mod doctor;
 pub mod hosts;
 mod install;
@@ -55,6 +56,7 @@ pub struct Controller {
     sessions: Sessions,
     clock: Box<dyn Fn() -> ZonedDateTime + Send + Sync>,
     rng: Mutex<StdRng>,
+    metering: Mutex<()>,
 }
 
 impl Controller {
@@ -73,6 +75,7 @@ impl Controller {
             underway: Underway::default(),
             sessions: Sessions::default(),
             clock: surroundings.clock,
+            metering: Mutex::default(),
             rng: Mutex::new(surroundings.rng),
             home,
         });

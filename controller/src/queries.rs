@@ -80,6 +80,7 @@ impl Controller {
             note: label.note,
             memory: label.memory,
             size_bytes: record.size,
+            after: record.after.clone(),
             unflushed: record.capture.as_ref().and_then(|capture| capture.unflushed.clone()),
             reset_version,
             not_fork_safe,
@@ -191,9 +192,16 @@ impl Controller {
             };
             let mut views = Vec::new();
             for source in &boxes {
-                for record in caller.snapshots(source, records)? {
-                    let view = self.snapshot_view(&record, source);
-                    views.push(SnapshotView { thread: caller.censor_thread(view.thread), ..view });
+                let visible = caller.snapshots(source, records)?;
+                for record in &visible {
+                    let view = self.snapshot_view(record, source);
+                    let after =
+                        view.after.clone().filter(|id| visible.iter().any(|one| one.id() == id));
+                    views.push(SnapshotView {
+                        thread: caller.censor_thread(view.thread),
+                        after,
+                        ..view
+                    });
                 }
             }
             views.retain(|view| !call.kept || view.kept_until.is_some());

@@ -112,6 +112,7 @@ impl Backend for Simulated {
             disk_limit: Ok(()),
             forks_share_data: true,
             by_kind: Default::default(),
+            sizing: Default::default(),
             price: None,
             least_reset_version: RESET_VERSION,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
@@ -128,6 +129,7 @@ impl Backend for Simulated {
             capacity: Bytes::gib(10_000),
             metadata_percent: None,
             account: None,
+            starts: Default::default(),
         })
     }
 
@@ -236,7 +238,13 @@ impl Snapshots for Simulated {
         capture: Capture,
         _: &Progress,
     ) -> Result<HeldSnapshot> {
-        let held = HeldSnapshot { label: label.clone(), capture, complete: false, size: None };
+        let held = HeldSnapshot {
+            label: label.clone(),
+            capture,
+            complete: false,
+            size: None,
+            after: None,
+        };
         let begin = |machine: &mut Machine| {
             if !label.undo && label.taken_at < self.started {
                 let wrong = format!("{} was taken after a crash, so of a later moment", label.id);

@@ -110,6 +110,7 @@ fn abilities(storage: &Storage) -> Result<Abilities> {
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
         by_kind: Default::default(),
+        sizing: Default::default(),
         price: None,
         largest: Size {
             cores: rustix::thread::sched_getaffinity(None)?.count(),

@@ -20,6 +20,7 @@ pub struct SnapshotRecord {
     /// `None` until its host has confirmed it.
     pub capture: Option<Capture>,
     pub size: Option<Bytes>,
+    pub after: Option<SnapshotId>,
     /// When its host first answered without it.
     pub missing_since: Option<Timestamp>,
 }
@@ -32,6 +33,7 @@ impl SnapshotRecord {
             state: SnapshotState::BeingTaken,
             capture: None,
             size: None,
+            after: None,
             missing_since: None,
         }
     }
@@ -44,6 +46,7 @@ impl SnapshotRecord {
             since: now,
             capture: Some(held.capture),
             size: held.size,
+            after: held.after,
             missing_since: None,
         }
     }

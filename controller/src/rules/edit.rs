@@ -99,7 +99,10 @@ fn keep(
         None => "at no charge".to_owned(),
         Some(price) => {
             price.daily_micros.map_or("at a price that is not known".to_owned(), |daily| {
-                format!("at up to {} a day", price::money(price, daily))
+                format!(
+                    "at {} a day past the plan's included ones, which counts against your ceiling",
+                    price::exactly(price, daily)
+                )
             })
         }
     };

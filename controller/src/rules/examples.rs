@@ -20,6 +20,7 @@ pub fn offer() -> Offer {
             least_reset_version: 10,
             forks_share_data: true,
             by_kind: Default::default(),
+            sizing: Default::default(),
             price: None,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
         },
@@ -28,6 +29,7 @@ pub fn offer() -> Offer {
             capacity: Bytes::gib(100),
             metadata_percent: None,
             account: None,
+            starts: Default::default(),
         },
     }
 }

@@ -3,7 +3,7 @@
 use bb_box_protocol::api::{BoxState, ForkPlan, ForkRequest, NewBoxPlan};
 use bb_box_protocol::model::{Bytes, Failure, ForkSafety, Owner};
 
-use super::{Facts, new_box};
+use super::{Facts, new_box, price};
 use crate::records::{BoxRecord, SnapshotRecord};
 
 pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failure> {
@@ -26,7 +26,7 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
         host: facts.offer.host.clone(),
         backend: facts.offer.backend.clone(),
     };
-    Ok(ForkPlan { snapshot: snapshot.brief(), fork })
+    Ok(ForkPlan { snapshot: snapshot.brief(), fork, cost: price::require_start(&facts.offer, 0)? })
 }
 
 pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {

@@ -39,7 +39,8 @@ pub fn neighbours(
                 && kinds.get(&other.label.kind).is_some_and(lets_go),
         })
     };
-    boxes.iter().filter_map(describe).collect()
+    let is_alone = kinds.get(&fork.label.kind).is_some_and(|kind| kind.own_network);
+    boxes.iter().filter(|_| !is_alone).filter_map(describe).collect()
 }
 
 /// Returns what is wrong. `source` was read at the take.
@@ -166,7 +167,7 @@ mod tests {
             let others = neighbours(&fork, &[source], &[("linux".to_owned(), kind)].into());
             problems(&boot, &read, &others).join("; ")
         };
-        let leases = |taking| KindAbilities { taking, leases_address: true, no_forks: None };
+        let leases = |taking| KindAbilities { taking, leases_address: true, ..Default::default() };
         let (shuts_down, both) = (|| leases(Taking::WhileStopped), (true, true));
 
         assert_eq!(check(BoxState::Stopped, shuts_down(), both), "");

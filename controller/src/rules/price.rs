@@ -1,6 +1,7 @@
-//! The ceiling on paid snapshots. It bounds the monthly rate of what is held, not the bill.
+//! What providers charge for: starts, and snapshots. The ceiling on snapshots
+//! bounds the monthly rate of what is held, not the bill.
 
-use bb_box_protocol::model::{Account, Failure, Price};
+use bb_box_protocol::model::{Account, Failure, Price, Starts};
 
 use super::Offer;
 use crate::config::{CEILING, Config};
@@ -13,20 +14,25 @@ pub fn money(price: &Price, micros: u64) -> String {
     format!("{}{}.{:02}", price.currency, cents / 100, cents % 100)
 }
 
-fn monthly_rate(daily_micros: u64, account: Account) -> u64 {
-    daily_micros
-        .saturating_mul(account.held.saturating_sub(account.included).into())
-        .saturating_mul(DAYS_A_MONTH)
+/// `None` if the price is not known.
+pub fn daily_rate(offer: &Offer, account: Account) -> Option<u64> {
+    Some(offer.abilities.price.as_ref()?.daily_micros?.saturating_mul(account.billed().into()))
+}
+
+pub fn monthly_rate(offer: &Offer, account: Account) -> Option<u64> {
+    daily_rate(offer, account).map(|daily| daily.saturating_mul(DAYS_A_MONTH))
+}
+
+pub fn ceiling(offer: &Offer, config: &Config) -> u64 {
+    config.scaled(&CEILING, offer.backend.as_str(), MICROS)
 }
 
 /// The rate with `adding` more snapshots and the ceiling, in words, if the rate is past it.
 pub fn past_ceiling(offer: &Offer, config: &Config, adding: u32) -> Option<String> {
     let (price, account) = (offer.abilities.price.as_ref()?, offer.room.account?);
-    let rate = monthly_rate(
-        price.daily_micros?,
-        Account { held: account.held.saturating_add(adding), ..account },
-    );
-    let ceiling = config.scaled(&CEILING, offer.backend.as_str(), MICROS);
+    let rate =
+        monthly_rate(offer, Account { held: account.held.saturating_add(adding), ..account })?;
+    let ceiling = ceiling(offer, config);
     (rate > ceiling).then(|| {
         format!(
             "about {} a month, past your ceiling of {}",
@@ -55,6 +61,38 @@ pub fn require_affordable(offer: &Offer, config: &Config) -> Result<(), Failure>
         )),
         None => Ok(()),
     }
+}
+
+/// Says what one start costs, where they are counted. `spare` more must be there to go back with.
+pub fn require_start(offer: &Offer, spare: u32) -> Result<Option<String>, Failure> {
+    let (backend, needed) = (&offer.backend, spare + 1);
+    match offer.room.starts {
+        Starts::Unlimited => Ok(None),
+        Starts::Unread => Err(Failure::later(
+            format!("{backend} did not say how many starts its account has left"),
+            "Try again later.",
+        )),
+        Starts::Counted { available, .. } if available < needed => Err(Failure::later(
+            format!("it needs {needed} of the starts of {backend}, and {available} can be had now"),
+            "Wait, or add to the account's wallet. `bb-box doctor` shows its limits.",
+        )),
+        Starts::Counted { next_micros, .. } => {
+            let price = match (next_micros, &offer.abilities.price) {
+                (Some(0), _) => "free within the plan".to_owned(),
+                (Some(micros), Some(price)) => {
+                    format!("{} from the wallet", exactly(price, micros))
+                }
+                _ => "at a price that is not known".to_owned(),
+            };
+            Ok(Some(format!("It uses one of the starts of {backend}: {price}.")))
+        }
+    }
+}
+
+/// For a unit price, which may be a fraction of a cent.
+pub fn exactly(price: &Price, micros: u64) -> String {
+    let (whole, fraction) = (micros / u64::from(MICROS), micros % u64::from(MICROS));
+    format!("{}{whole}.{:0<2}", price.currency, format!("{fraction:06}").trim_end_matches('0'))
 }
 
 #[cfg(test)]

@@ -66,6 +66,7 @@ mod tests {
         facts.snapshots = vec![snapshot("kept"), snapshot("plain"), undo("undo")];
         facts.snapshots[0].label.kept_until = Some(facts.now.date());
         let held = |record: &SnapshotRecord| HeldSnapshot {
+            after: None,
             label: record.label.clone(),
             capture: record.capture.clone().unwrap(),
             complete: true,

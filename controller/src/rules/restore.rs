@@ -1,7 +1,7 @@
 //! What a restore would do, and when it is refused.
 
 use bb_box_protocol::api::{ResizePlan, RestorePlan, RestoreRequest, SnapshotBrief};
-use bb_box_protocol::model::{Bytes, Failure, Taking};
+use bb_box_protocol::model::{Bytes, Failure, Size, Taking};
 
 use super::{Facts, agent, price, require_guest, room, take};
 use crate::records::SnapshotRecord;
@@ -51,6 +51,8 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
             ..failure.during("the undo cannot be taken")
         })?;
     }
+    // If the new guest does not start, the old one must.
+    let cost = price::require_start(&facts.offer, 1)?;
     if agent::needs_yes(&facts.caller, &facts.config) {
         return Err(agent::no_yes(subject, snapshot.id()));
     }
@@ -63,9 +65,18 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
         } else {
             Vec::new()
         },
-        size: ResizePlan { from: subject.label.size, to: snapshot.label.source.size },
+        size: ResizePlan { from: subject.label.size, to: size_after(facts, snapshot) },
+        cost,
         ends: facts.open_sessions.clone(),
     })
+}
+
+fn size_after(facts: &Facts, snapshot: &SnapshotRecord) -> Size {
+    let saved = snapshot.label.source.size;
+    match facts.offer.abilities.sizing.survives_disk_restore && !snapshot.label.memory {
+        true => Size { disk_gib: saved.disk_gib, ..facts.subject.label.size },
+        false => saved,
+    }
 }
 
 pub fn room_for_undo(facts: &Facts) -> Bytes {

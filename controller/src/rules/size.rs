@@ -1,6 +1,6 @@
 //! What size a box gets.
 
-use bb_box_protocol::api::{ResizePlan, SizeRequest};
+use bb_box_protocol::api::{BoxState, ResizePlan, SizeRequest};
 use bb_box_protocol::model::{Bytes, Failure, Size};
 
 use super::{Facts, Offer, require_guest};
@@ -10,7 +10,13 @@ const SMALLEST: Size = Size { cores: 1, memory_mib: 128, disk_gib: 1 };
 
 /// The kind's default, or as much of that as the host has.
 pub fn default_on(offer: &Offer, config: &Config, kind: &str) -> Size {
-    config.preset(kind, None).within(offer.abilities.largest)
+    rounded_up(config.preset(kind, None).within(offer.abilities.largest), offer)
+}
+
+/// Where a provider has fixed sizes, the smallest that holds this one.
+fn rounded_up(size: Size, offer: &Offer) -> Size {
+    let mut fixed = offer.abilities.sizing.fixed.iter().copied();
+    fixed.find(|fixed| size.within(*fixed) == size).unwrap_or(size)
 }
 
 /// What the request leaves out stays as in `base`, and a preset leaves the disk out. What it asks for
@@ -47,7 +53,16 @@ pub fn resolve(
         |count: u32| Bytes::mib(count.into()).to_string(),
         |count: u32| Bytes::gib(count.into()).to_string(),
     );
-    Ok(Size {
+    // A fixed size's disk comes with it, and must not keep the box from a smaller one.
+    let base = Size {
+        disk_gib: if offer.abilities.sizing.fixed.is_empty() {
+            base.disk_gib
+        } else {
+            SMALLEST.disk_gib
+        },
+        ..base
+    };
+    let size = Size {
         cores: pick(
             request.cores.or(preset_cores),
             base.cores,
@@ -72,7 +87,8 @@ pub fn resolve(
             "of disk",
             gib,
         )?,
-    })
+    };
+    Ok(rounded_up(size, offer))
 }
 
 pub fn plan_resize(facts: &Facts, request: &SizeRequest) -> Result<ResizePlan, Failure> {
@@ -85,6 +101,15 @@ pub fn plan_resize(facts: &Facts, request: &SizeRequest) -> Result<ResizePlan, F
     }
     let (name, from) = (&facts.subject.label.name, facts.subject.label.size);
     let to = resolve(request, from, &facts.offer, &facts.config, &facts.subject.label.kind)?;
+    if facts.offer.abilities.sizing.changes_only_while_stopped
+        && facts.subject.state != BoxState::Stopped
+        && to != from
+    {
+        return Err(Failure::refused(
+            format!("a box on {} can be resized only while it is stopped", facts.offer.backend),
+            format!("Stop it first with `bb-box stop {}`.", facts.subject.argument()),
+        ));
+    }
     if let Some(used) =
         facts.usage.disk.filter(|used| to.disk() < from.disk() && *used >= to.disk())
     {

@@ -140,6 +140,7 @@ impl Controller {
         let mut due = self.settle_records(host, backend, inventory)?;
 
         let (offer, config) = (Offer::of(host, backend).await?, self.config.current());
+        problems.extend(self.meter(&offer).err().map(Failure::from));
         let boxes = self.database.read(|records| records.live_boxes())?;
         let (unwanted, missing) = spares::adjust(&offer, &config, &boxes);
         due.extend(unwanted.into_iter().map(|id| (id, Upkeep::DropSpare)));

@@ -126,3 +126,26 @@ pub struct ValueChange {
     pub from: Value,
     pub to: Value,
 }
+
+/// Asks each backend that charges for snapshots what its account holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ShowCosts {}
+
+/// Amounts are in millionths of the currency.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CostView {
+    pub backend: BackendId,
+    pub currency: String,
+    /// The snapshots of the whole account, and those of them past the plan's included ones.
+    pub held: u32,
+    pub billed: u32,
+    /// The account could not be read, so these are this install's snapshots, at full price.
+    pub is_estimate: bool,
+    /// `None` if the price is not known.
+    pub monthly_rate_micros: Option<u64>,
+    pub ceiling_micros: u64,
+    /// Since the first of the month (UTC), deleted snapshots included.
+    pub spent_this_month_micros: u64,
+    pub summary: String,
+}

@@ -52,6 +52,7 @@ calls! {
     "/v1/operations/begin": Begin => Standing,
     "/v1/operations/follow": Follow => Standing,
     "/v1/snapshots/forget": ForgetSnapshots => Vec<SnapshotView>,
+    "/v1/snapshots/costs": ShowCosts => Vec<CostView>,
     "/v1/config/show": ShowConfig => ConfigView,
     "/v1/config/change": ChangeConfig => ConfigChanged,
     "/v1/sweep": Sweep => Vec<LogEntry>,

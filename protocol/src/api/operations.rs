@@ -265,12 +265,16 @@ pub struct RestorePlan {
     pub size: ResizePlan,
     /// The open shells and forwards that it would end.
     pub ends: Vec<String>,
+    /// What its start costs, where the provider counts starts.
+    pub cost: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ForkPlan {
     pub snapshot: SnapshotBrief,
     pub fork: NewBoxPlan,
+    /// What its start costs, where the provider counts starts.
+    pub cost: Option<String>,
 }
 
 /// How an operation stands.

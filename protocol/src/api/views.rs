@@ -110,6 +110,8 @@ pub struct SnapshotView {
     pub note: Option<Note>,
     pub memory: bool,
     pub size_bytes: Option<Bytes>,
+    /// The one before it, where its backend keeps snapshots in a chain.
+    pub after: Option<SnapshotId>,
     /// Why it may miss the box's last writes.
     pub unflushed: Option<String>,
     pub reset_version: Option<u32>,

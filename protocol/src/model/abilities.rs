@@ -22,6 +22,17 @@ pub struct Abilities {
     pub price: Option<Price>,
     /// Only for the kinds that differ from [`KindAbilities::default`].
     pub by_kind: BTreeMap<String, KindAbilities>,
+    pub sizing: Sizing,
+}
+
+/// How a guest's size is bound. By default it is not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sizing {
+    /// The only sizes that there are, smallest first.
+    pub fixed: Vec<Size>,
+    pub changes_only_while_stopped: bool,
+    /// A restore of a disk alone leaves the box the cores and memory that it has.
+    pub survives_disk_restore: bool,
 }
 
 impl Abilities {
@@ -38,6 +49,9 @@ pub struct KindAbilities {
     pub no_forks: Option<String>,
     /// A DHCP server lends each guest its address, and may lend a stopped guest's to another.
     pub leases_address: bool,
+    /// Each guest is on a network of its own, so one address in two of them means nothing.
+    #[serde(default)]
+    pub own_network: bool,
 }
 
 /// How a snapshot is taken.
@@ -67,6 +81,26 @@ pub struct Account {
     pub included: u32,
 }
 
+impl Account {
+    pub fn billed(self) -> u32 {
+        self.held.saturating_sub(self.included)
+    }
+}
+
+/// How many more guests the provider will start now. Making one and resuming one both count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Starts {
+    #[default]
+    Unlimited,
+    Unread,
+    Counted {
+        /// Free or paid, in the tightest of the provider's windows.
+        available: u32,
+        /// Of the next one, in millionths. `None` if it is not known.
+        next_micros: Option<u64>,
+    },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RestoreMethod {
     /// The rollback overwrites the guest, so only the undo leads back.
@@ -86,4 +120,5 @@ pub struct Room {
     pub metadata_percent: Option<u8>,
     /// Where snapshots have a price, and the provider's figures could be read.
     pub account: Option<Account>,
+    pub starts: Starts,
 }

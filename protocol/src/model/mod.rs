@@ -10,7 +10,9 @@ mod label;
 mod name;
 mod size;
 
-pub use abilities::{Abilities, Account, KindAbilities, Price, RestoreMethod, Room, Taking};
+pub use abilities::{
+    Abilities, Account, KindAbilities, Price, RestoreMethod, Room, Sizing, Starts, Taking,
+};
 pub use backend::{BackendType, Field, FieldShape, Fields, Secret};
 pub use box_key::BoxKey;
 pub use failure::{Failure, FailureKind};

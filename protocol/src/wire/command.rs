@@ -156,4 +156,7 @@ pub struct HeldSnapshot {
     pub capture: Capture,
     pub complete: bool,
     pub size: Option<Bytes>,
+    /// The one before it, where the provider keeps snapshots in a chain.
+    #[serde(default)]
+    pub after: Option<SnapshotId>,
 }

@@ -101,6 +101,7 @@ impl Storage {
             capacity: Bytes(size + growth),
             metadata_percent: None,
             account: None,
+            starts: Default::default(),
         })
     }
 

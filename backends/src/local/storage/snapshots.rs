@@ -38,6 +38,7 @@ impl Storage {
     fn describe(&self, folder: &Path) -> Result<Option<HeldSnapshot>> {
         let Some(SnapshotFacts { label, capture }) = read_label(folder)? else { return Ok(None) };
         Ok(Some(HeldSnapshot {
+            after: None,
             label,
             capture,
             complete: is_complete(folder)?,

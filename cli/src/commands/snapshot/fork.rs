@@ -50,7 +50,7 @@ impl Fork {
     }
 }
 
-fn describe(ForkPlan { snapshot, fork }: &ForkPlan) -> String {
+fn describe(ForkPlan { snapshot, fork, cost }: &ForkPlan) -> String {
     let name =
         fork.name.as_ref().map_or("a made-up name".to_owned(), |name| format!("the name {name}"));
     let owner = fork.thread.as_ref().map_or("one of your machines".to_owned(), |thread| {
@@ -62,5 +62,5 @@ fn describe(ForkPlan { snapshot, fork }: &ForkPlan) -> String {
         fork.host,
         snapshot.name,
         ui::when(snapshot.taken_at)
-    )
+    ) + &cost.as_ref().map(|cost| format!("\n{cost}")).unwrap_or_default()
 }

@@ -36,17 +36,20 @@ impl List {
         ui.result(&snapshots, || {
             ui::table(
                 &["BOX", "NAME", "ID", "STATE", "TAKEN", "BY", "HOLDS", "SIZE", "REMARKS"],
-                snapshots.iter().map(row),
+                snapshots.iter().map(|view| row(view, &snapshots)),
             )
         })
     }
 }
 
-fn row(view: &SnapshotView) -> Vec<String> {
+fn row(view: &SnapshotView, all: &[SnapshotView]) -> Vec<String> {
     let thread =
         view.thread.as_ref().map(|thread| format!(" (thread {thread})")).unwrap_or_default();
     let remarks = [
         view.undo.then(|| "undo".to_owned()),
+        all.iter()
+            .find(|other| Some(&other.id) == view.after.as_ref())
+            .map(|other| format!("after \"{}\"", other.name)),
         view.kept_until.map(keep_in_words),
         view.box_released.then(|| {
             if view.found {

@@ -5,7 +5,7 @@ mod restore;
 mod take;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{Change, Edit, ForgetSnapshots};
+use bb_box_protocol::api::{Change, Edit, ForgetSnapshots, ShowCosts};
 use bb_box_protocol::model::{BackendId, Failure, Note, SnapshotName};
 
 use crate::arguments::{Repeatable, Target};
@@ -51,6 +51,8 @@ pub enum Snapshot {
         /// Any text, up to 1,024 bytes. An empty one removes the note.
         note: Note,
     },
+    /// Show what snapshots cost on each backend that charges for them, against its ceiling.
+    Costs,
     /// Remove the records of a backend's snapshots, so that the backend can be removed.
     ///
     /// The snapshots themselves stay on the backend, and may be billed there.
@@ -111,6 +113,7 @@ impl Snapshot {
                     )
                     .await
             }
+            Self::Costs => costs(ui, client).await,
             Self::Forget { backend, yes } => forget(backend, yes, ui, client).await,
         }
     }
@@ -126,6 +129,14 @@ async fn delete(chosen: Chosen, ui: &Ui, client: &Client) -> Result<u8> {
     let keep =
         view.kept_until.map(|last| format!(", which was kept until {last}")).unwrap_or_default();
     ui.result(&view, || format!("Deleted \"{}\" of {}{keep}.", view.name, view.r#box))
+}
+
+async fn costs(ui: &Ui, client: &Client) -> Result<u8> {
+    let costs = client.call(&ShowCosts {}).await?;
+    ui.result(&costs, || match costs.is_empty() {
+        true => "None of your open backends charges for snapshots.".to_owned(),
+        false => costs.iter().map(|cost| cost.summary.as_str()).collect::<Vec<_>>().join("\n"),
+    })
 }
 
 async fn forget(backend: BackendId, yes: bool, ui: &Ui, client: &Client) -> Result<u8> {

@@ -96,5 +96,6 @@ fn describe(plan: &RestorePlan) -> String {
         false => format!("Its size would go back from {} to {}.", plan.size.from, plan.size.to),
     });
     lines.extend(plan.ends.iter().map(|session| format!("It would end {session}.")));
+    lines.extend(plan.cost.clone());
     lines.join("\n")
 }
