@@ -23,7 +23,9 @@ use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
     Abilities, BoxId, BoxLabel, Capture, ForkSafety, OperationId, Room, SnapshotId, SnapshotLabel,
 };
-use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
+use bb_box_protocol::wire::command::{
+    Admission, Boot, HeldCopy, HeldSnapshot, Source, StopManner, Survivor,
+};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
 use bb_box_protocol::wire::session::Session;
@@ -118,6 +120,11 @@ pub trait Snapshots: Send + Sync {
     -> Result<()>;
 
     async fn delete(&self, id: &SnapshotId) -> Result<()>;
+
+    /// Only where [`Abilities::held_copies`] is set.
+    async fn hold(&self, _label: &SnapshotLabel, _progress: &Progress) -> Result<HeldCopy> {
+        anyhow::bail!("this backend makes no held copies")
+    }
 }
 
 /// Runs work that may wait on a disk, so that it delays no other box.

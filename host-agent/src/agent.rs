@@ -111,6 +111,7 @@ impl Agent {
             Request::Obstacles(backend, id) => {
                 async { self.backends.get(&backend).await?.obstacles(&id).await }
                     .await
+                    .map(Box::new)
                     .map(Reply::Obstacles)
             }
             Request::Open(backend, id, request) => {

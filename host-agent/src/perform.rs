@@ -28,6 +28,9 @@ pub async fn perform(
             let capture = Capture { unflushed, fork_safety: backend.fork_safety(id).await? };
             return Ok(Done::Taken(Box::new(backend.take(label, capture, progress).await?)));
         }
+        Command::Hold { label } => {
+            return Ok(Done::Held(Box::new(backend.hold(label, progress).await?)));
+        }
         Command::Create { label, source } => backend.create(label, source, progress).await?,
         Command::Stop { id, manner } => backend.stop(id, *manner).await?,
         Command::Resize { label } => backend.resize(label).await?,

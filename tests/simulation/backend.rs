@@ -111,6 +111,7 @@ impl Backend for Simulated {
             memory_snapshots: Err("it holds disks only".to_owned()),
             disk_limit: Ok(()),
             forks_share_data: true,
+            held_copies: false,
             by_kind: Default::default(),
             sizing: Default::default(),
             price: None,

@@ -185,7 +185,7 @@ impl Machine {
         Inventory {
             guests: self.guests.values().map(describe).collect(),
             snapshots: self.snapshots.values().map(|snapshot| snapshot.held.clone()).collect(),
-            unreadable: Vec::new(),
+            ..Inventory::default()
         }
     }
 

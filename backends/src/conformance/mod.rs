@@ -77,7 +77,14 @@ async fn power(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
         driver.backend.flush(&guest.id).await?;
         driver.stop(guest, manner).await?;
         let identity = driver.start(guest).await?.identity;
-        ensure!(identity.status.boot == Verdict::Kept, "a restart said {}", identity.status.boot);
+        // A guest that was suspended is still in its first boot.
+        let may_resume =
+            manner == StopManner::Shutdown && driver.backend.abilities().memory_snapshots.is_ok();
+        let verdict = identity.status.boot;
+        ensure!(
+            verdict == Verdict::Kept || (may_resume && verdict == first.identity.status.boot),
+            "a restart said {verdict}"
+        );
         ensure!(identity.fingerprints == first.identity.fingerprints, "its identity changed");
         driver.expect_file(guest, &format!("{manner:?}")).await?;
     }
@@ -114,6 +121,9 @@ async fn take(driver: &Driver<'_>, guest: &BoxLabel) -> Result<SnapshotLabel> {
 
 /// Returns a skip if a running guest keeps its hostname.
 async fn resize(driver: &Driver<'_>, guest: &mut BoxLabel, size: Size) -> Result<Option<String>> {
+    if driver.backend.abilities().sizing.changes_only_while_stopped {
+        driver.stop(guest, StopManner::Shutdown).await?;
+    }
     guest.size = size;
     guest.name = "renamed".parse()?;
     driver.twice("resize", async || driver.backend.resize(guest).await).await?;
@@ -209,6 +219,11 @@ async fn fork(driver: &Driver<'_>, source: &BoxLabel, snapshot: &SnapshotLabel) 
     else {
         anyhow::bail!("the source is no longer fork-safe");
     };
+    if backend.abilities().held_copies {
+        let hold = async || backend.hold(snapshot, &driver.progress).await;
+        let copy = driver.twice("hold", hold).await?.snapshot;
+        ensure!(copy.complete && copy.label == *snapshot, "it holds {copy:?}");
+    }
     driver.destroy(source).await?;
     driver.create(&fork, &Source::Snapshot(snapshot.id.clone())).await?;
     driver.delete(&snapshot.id).await?;

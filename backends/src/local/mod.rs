@@ -109,6 +109,7 @@ fn abilities(storage: &Storage) -> Result<Abilities> {
         disk_limit: storage.disk_limit(),
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
+        held_copies: false,
         by_kind: Default::default(),
         sizing: Default::default(),
         price: None,
@@ -163,6 +164,7 @@ impl Backend for Local {
                 guests: disks.into_iter().map(describe).collect(),
                 snapshots,
                 unreadable: [of_disks, of_snapshots].concat(),
+                ..Inventory::default()
             })
         })
         .await

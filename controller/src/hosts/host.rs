@@ -206,7 +206,7 @@ impl Host {
 
     pub async fn obstacles(&self, backend: &BackendId, id: &BoxId) -> Result<Obstacles, Failure> {
         match self.ask(Request::Obstacles(backend.clone(), id.clone()), LONG_READ_DEADLINE).await? {
-            (Reply::Obstacles(obstacles), _) => Ok(obstacles),
+            (Reply::Obstacles(obstacles), _) => Ok(*obstacles),
             _ => Err(silent(&self.name)),
         }
     }

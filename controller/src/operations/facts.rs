@@ -69,6 +69,19 @@ async fn first_sweep(host: &Host) {
     }
 }
 
+/// Only a take and a restore depend on the answer. A guest that cannot be read can still be released.
+async fn obstacles(host: &Host, record: &BoxRecord, change: &Change) -> Result<Obstacles, Failure> {
+    if rules::require_guest(record).is_err() {
+        return Ok(Obstacles::default());
+    }
+    match host.obstacles(&record.backend, record.id()).await {
+        Err(_) if !matches!(change, Change::Take(_) | Change::Restore(_)) => {
+            Ok(Obstacles::default())
+        }
+        answer => answer,
+    }
+}
+
 impl Controller {
     pub(super) async fn ask_hosts(
         &self,
@@ -88,18 +101,15 @@ impl Controller {
         if !matches!(change, Change::Upkeep { .. }) {
             first_sweep(&host).await;
         }
+        let (offer, obstacles) =
+            tokio::join!(Offer::of(&host, &record.backend), obstacles(&host, &record, change));
         let mut facts = BoxOnHost {
             id: record.id().clone(),
-            offer: Offer::of(&host, &record.backend).await?,
+            offer: offer?,
             usage: Usage::default(),
-            obstacles: Obstacles::default(),
+            obstacles: obstacles?,
             held: Vec::new(),
         };
-        if matches!(change, Change::Take(_) | Change::Restore(_))
-            && rules::require_guest(&record).is_ok()
-        {
-            facts.obstacles = host.obstacles(&record.backend, record.id()).await?;
-        }
         match change {
             Change::Resize(_) if rules::require_live(&record).is_ok() => {
                 facts.usage = host.usage(&record.backend, record.id()).await?

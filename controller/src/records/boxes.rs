@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use bb_box_protocol::api::{BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner};
+use bb_box_protocol::wire::link::OutsideRollback;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,9 @@ pub struct BoxRecord {
     pub unmarked: bool,
     /// When it last took itself for a copy, which a box of our own should never do.
     pub reset_at: Option<Timestamp>,
+    /// Those that its log has told of, while its provider still lists them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outside_rollbacks: Vec<OutsideRollback>,
     #[serde(default)]
     pub in_bb: InBb,
 }
@@ -60,6 +64,7 @@ impl BoxRecord {
             revived_at: Vec::new(),
             unmarked: false,
             reset_at: None,
+            outside_rollbacks: Vec::new(),
             in_bb: InBb::default(),
         }
     }

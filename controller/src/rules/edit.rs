@@ -1,12 +1,12 @@
 //! Changes to a snapshot's label: its name, its note and its keep. Days are UTC's.
 
 use bb_box_protocol::api::{BoxState, Edit, EditPlan};
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Bytes, Failure};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use super::{Facts, fork, price};
+use super::{Facts, fork, price, release};
 use crate::config::KEEP_DAYS;
 use crate::records::SnapshotRecord;
 
@@ -112,6 +112,17 @@ fn keep(
         ", even if its box is released"
     };
     plan.remarks.push(format!("It stays on the host {} through {last} (UTC){release}{space}, {charge}. Then it is deleted.", facts.offer.host));
+    if facts.offer.abilities.held_copies && facts.subject.state != BoxState::Released {
+        let size = match fork::room_for(facts, snapshot) {
+            Bytes(0) => "sharing the snapshot's data".to_owned(),
+            size => format!("of about {size}"),
+        };
+        plan.remarks.push(format!(
+            "A release first makes a held copy of its disk, {size}, which cannot start."
+        ));
+        let no_room = release::require_copies_fit(facts, &[snapshot]).err();
+        plan.remarks.extend(no_room.map(|why| format!("A release now would stop: {why}.")));
+    }
     Ok(())
 }
 

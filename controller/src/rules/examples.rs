@@ -19,6 +19,7 @@ pub fn offer() -> Offer {
             disk_limit: Ok(()),
             least_reset_version: 10,
             forks_share_data: true,
+            held_copies: false,
             by_kind: Default::default(),
             sizing: Default::default(),
             price: None,

@@ -33,7 +33,8 @@ pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {
     if facts.offer.abilities.forks_share_data {
         Bytes(0)
     } else {
-        snapshot.size.unwrap_or(snapshot.label.source.size.disk())
+        let disk = snapshot.label.source.size.disk();
+        snapshot.size.or(facts.obstacles.copy_size).map_or(disk, |size| size.min(disk))
     }
 }
 

@@ -9,6 +9,7 @@ mod fork;
 pub mod fork_check;
 mod names;
 mod new_box;
+mod obstacles;
 mod price;
 mod release;
 mod restore;
@@ -61,7 +62,6 @@ pub struct Facts {
     pub open_sessions: Vec<String>,
     /// Read only for a resize.
     pub usage: Usage,
-    /// Read only for a take or a restore.
     pub obstacles: Obstacles,
     /// The box's snapshots as its host shows them. Read only for a release.
     pub held: Vec<HeldSnapshot>,
@@ -83,6 +83,7 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
     }
     agent::allow_change(facts, change)?;
     threads::allow_change(&facts.caller, &facts.subject, change)?;
+    obstacles::require_clear(&facts.obstacles, change)?;
     match change {
         Change::Start => require_guest(&facts.subject).map(|()| Plan::Start),
         Change::Stop { .. } => require_guest(&facts.subject).map(|()| Plan::Stop),
@@ -111,6 +112,10 @@ pub fn needs(plan: &Plan, facts: &Facts) -> Needs {
             bytes: facts
                 .snapshot(plan.snapshot.id.as_str())
                 .map_or(Bytes(0), |snapshot| fork::room_for(facts, snapshot)),
+            snapshots: 0,
+        },
+        Plan::Release(plan) => Needs {
+            bytes: release::room_for(facts, plan.keeps.iter().map(|kept| &kept.id)),
             snapshots: 0,
         },
         _ => Needs::default(),

@@ -1,9 +1,9 @@
 //! What a release deletes. It must be sure of every keep before it deletes anything.
 
 use bb_box_protocol::api::ReleasePlan;
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Bytes, Failure, SnapshotId};
 
-use super::{Facts, fork, require_live};
+use super::{Facts, fork, require_live, room};
 use crate::records::SnapshotRecord;
 
 pub fn plan_release(facts: &Facts, delete_kept: bool) -> Result<ReleasePlan, Failure> {
@@ -48,10 +48,41 @@ pub fn plan_release(facts: &Facts, delete_kept: bool) -> Result<ReleasePlan, Fai
             )
         })?;
     }
+    require_copies_fit(facts, &keeps).map_err(|failure| Failure {
+        next: format!("{} Or give --delete-kept.", failure.next),
+        ..failure.during("nothing was deleted")
+    })?;
     let briefs = |snapshots: Vec<&SnapshotRecord>| {
         snapshots.into_iter().map(SnapshotRecord::brief).collect()
     };
     Ok(ReleasePlan { deletes: briefs(deletes), keeps: briefs(keeps) })
+}
+
+/// What held copies of these snapshots would take.
+pub fn room_for<'a>(facts: &Facts, kept: impl Iterator<Item = &'a SnapshotId>) -> Bytes {
+    let copied = kept.filter(|_| facts.offer.abilities.held_copies);
+    let snapshots = copied.filter_map(|id| facts.snapshot(id.as_str()).ok());
+    Bytes(snapshots.map(|snapshot| fork::room_for(facts, snapshot).0).sum())
+}
+
+pub fn require_copies_fit(facts: &Facts, keeps: &[&SnapshotRecord]) -> Result<(), Failure> {
+    if !facts.offer.abilities.held_copies || keeps.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = keeps.iter().map(|keep| format!("\"{}\"", keep.label.name)).collect();
+    let what = format!("{}, which you kept, cannot be copied", names.join(" and "));
+    if let Some(free) = facts.obstacles.free_places.filter(|free| (*free as usize) < keeps.len()) {
+        return Err(Failure::later(
+            format!("{what}: the host {} has places for {free} more guests", facts.offer.host),
+            "Release another box, or delete a held copy.",
+        ));
+    }
+    // A copy that shares its data takes no room, and a release is how full storage is emptied.
+    match room_for(facts, keeps.iter().map(|keep| keep.id())) {
+        Bytes(0) => Ok(()),
+        needs => room::require(&facts.offer, &facts.config, needs)
+            .map_err(|failure| failure.during(format!("{what}, as that needs about {needs}"))),
+    }
 }
 
 #[cfg(test)]
@@ -100,6 +131,25 @@ mod tests {
         let mut facts = with_a_keep();
         facts.held.remove(0);
         assert!(plan_release(&facts, false).unwrap_err().message.contains("is not on its host"));
+    }
+
+    #[test]
+    fn a_held_copy_needs_a_place_and_room_for_what_it_does_not_share() {
+        let mut facts = with_a_keep();
+        facts.offer.abilities.held_copies = true;
+        facts.offer.room.used = Bytes::gib(90);
+        assert!(plan_release(&facts, false).is_ok());
+
+        facts.offer.abilities.forks_share_data = false;
+        facts.offer.room.used = Bytes::gib(83);
+        facts.obstacles.copy_size = Some(Bytes::gib(3));
+        assert!(plan_release(&facts, false).unwrap_err().message.contains("needs about 3 GiB"));
+        assert!(plan_release(&facts, true).is_ok());
+
+        facts.obstacles.copy_size = Some(Bytes::gib(2));
+        assert!(plan_release(&facts, false).is_ok());
+        facts.obstacles.free_places = Some(0);
+        assert!(plan_release(&facts, false).unwrap_err().message.contains("places for 0"));
     }
 
     #[test]

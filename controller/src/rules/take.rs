@@ -2,8 +2,9 @@
 
 use bb_box_protocol::api::{BoxState, SnapshotBrief, TakePlan, TakeRequest};
 use bb_box_protocol::model::{Bytes, Failure, Taking};
+use bb_box_protocol::wire::link::MemoryStore;
 
-use super::{Facts, agent, names, price, require_guest, room};
+use super::{Facts, Offer, agent, names, price, require_guest, room};
 use crate::config::PER_BOX;
 use crate::records::SnapshotRecord;
 
@@ -13,7 +14,7 @@ pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failu
     let memory = holds_memory(facts, request)?;
     facts.obstacles.take.clone().map_or(Ok(()), Err)?;
     let replaces = make_place(facts)?;
-    room::require(&facts.offer, &facts.config, room_for(facts, memory))?;
+    require_room(facts, memory)?;
     price::require_affordable(&facts.offer, &facts.config)?;
     agent::require_known_price(facts)?;
     let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
@@ -87,7 +88,26 @@ fn make_place(facts: &Facts) -> Result<Vec<SnapshotBrief>, Failure> {
 
 /// A snapshot of a disk starts out sharing all of it.
 pub fn room_for(facts: &Facts, memory: bool) -> Bytes {
-    if memory { facts.subject.label.size.memory() } else { Bytes(0) }
+    match &facts.obstacles.memory_store {
+        None if memory => facts.subject.label.size.memory(),
+        Some(Ok(MemoryStore { needs, room: None })) if memory => *needs,
+        _ => Bytes(0),
+    }
+}
+
+fn require_room(facts: &Facts, memory: bool) -> Result<(), Failure> {
+    room::require(&facts.offer, &facts.config, room_for(facts, memory))?;
+    match facts.obstacles.memory_store.as_ref().filter(|_| memory) {
+        Some(Err(why)) => Err(Failure::refused(
+            format!("the room for the memory of {} is not known: {why}", facts.subject.label.name),
+            "Leave out --memory.",
+        )),
+        Some(Ok(MemoryStore { needs, room: Some(room) })) => {
+            room::require(&Offer { room: *room, ..facts.offer.clone() }, &facts.config, *needs)
+                .map_err(|failure| failure.during(format!("its memory needs {needs} elsewhere")))
+        }
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

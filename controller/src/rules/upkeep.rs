@@ -1,6 +1,6 @@
 //! What the sweep asks for. Its reason is checked again here, as a person may have acted meanwhile.
 
-use bb_box_protocol::api::{BoxState, DeletePlan, Plan, Upkeep};
+use bb_box_protocol::api::{BoxState, DeletePlan, Plan, ResizePlan, Upkeep};
 use bb_box_protocol::model::{Failure, Owner};
 
 use super::{Facts, edit, release, room};
@@ -15,6 +15,11 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
             Some(Plan::Release(release::plan_release(facts, false)?))
         }
         Upkeep::DropSpare => None,
+        Upkeep::Relabel => {
+            let size = facts.subject.label.size;
+            (facts.subject.state == BoxState::Stopped)
+                .then_some(Plan::Resize(ResizePlan { from: size, to: size }))
+        }
         Upkeep::Expire(id) => {
             let snapshot = facts.snapshot(id.as_str())?;
             let last = snapshot

@@ -20,7 +20,7 @@ pub struct Context<'a> {
     pub now: ZonedDateTime,
 }
 
-fn wrong_answer() -> Failure {
+pub fn wrong_answer() -> Failure {
     Failure::failed(
         "the host gave an answer of the wrong kind",
         "Run the same version of BB Box on both sides.",

@@ -99,7 +99,7 @@ pub fn begin(
         Plan::Start => Start::begin(&facts()?.subject, cx)?.into(),
         Plan::Stop => Stop::begin(&facts()?.subject, cx)?.into(),
         Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),
-        Plan::Release(plan) => Release::begin(&facts()?.subject, plan, cx)?.into(),
+        Plan::Release(plan) => Release::begin(facts()?, plan, cx)?.into(),
         Plan::Take(plan) => Take::begin(facts()?, plan, cx)?.into(),
         Plan::Delete(plan) => Delete::begin(plan, cx)?.into(),
         Plan::Restore(plan) => {

@@ -113,8 +113,10 @@ impl Saga for Resize {
             self.failed = Some(failure);
             return Ok(Next::Step);
         }
-        cx.change_box(&self.id, |record| record.label.size = self.size)?;
-        cx.log(&self.id, "resized", format!("Resized to {}.", self.size))?;
+        if cx.records.get_box(&self.id)?.label.size != self.size {
+            cx.change_box(&self.id, |record| record.label.size = self.size)?;
+            cx.log(&self.id, "resized", format!("Resized to {}.", self.size))?;
+        }
         Ok(cx.report(&self.id, Vec::new())?.into())
     }
 }

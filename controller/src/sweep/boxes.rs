@@ -28,6 +28,7 @@ impl Pass<'_> {
             .context("the host holds nothing of the box")?;
         let record = BoxRecord {
             since: self.now,
+            outside_rollbacks: holding.outside_rollbacks.clone(),
             unmarked: label.owner == Owner::Spare || !self.config.resets_identity_on(self.backend),
             ..BoxRecord::new(
                 label.clone(),

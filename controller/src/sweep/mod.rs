@@ -6,6 +6,7 @@
 
 mod boxes;
 mod on_request;
+mod outside;
 mod snapshots;
 mod spares;
 
@@ -17,7 +18,7 @@ use anyhow::Result;
 use bb_box_protocol::api::{BoxRef, Change, OperationRequest, Upkeep};
 use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName};
 use bb_box_protocol::wire::command::HeldSnapshot;
-use bb_box_protocol::wire::link::{HeldGuest, Inventory, Unreadable};
+use bb_box_protocol::wire::link::{HeldGuest, Inventory, OutsideRollback, Unreadable};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
@@ -78,6 +79,7 @@ struct Pass<'a> {
 struct Holding {
     guest: Option<HeldGuest>,
     snapshots: Vec<HeldSnapshot>,
+    outside_rollbacks: Vec<OutsideRollback>,
 }
 
 pub fn change(id: &BoxId, change: Change) -> OperationRequest {
@@ -183,6 +185,11 @@ impl Controller {
         {
             holdings.entry(held.label.source.id.clone()).or_default().snapshots.push(held);
         }
+        for rollback in inventory.outside_rollbacks {
+            if let Some(holding) = holdings.get_mut(&rollback.box_id) {
+                holding.outside_rollbacks.push(rollback);
+            }
+        }
         let mut table = self.underway.lock();
         self.database.write(|records| {
             let mut pass = Pass {
@@ -242,6 +249,10 @@ impl Pass<'_> {
         match self.records.box_if_any(id.as_str())? {
             // An agent speaks only for its own host's boxes.
             Some(record) if !self.covers(&record) => return Ok(()),
+            Some(record) if record.outside_rollbacks != holding.outside_rollbacks => {
+                self.settle_rolled_back(record, holding.guest, holding.outside_rollbacks)?
+            }
+            Some(record) if outside::any_runs(&record.outside_rollbacks) => {}
             Some(record) => self.settle_box(record, holding.guest)?,
             None => self.adopt_box(&holding)?,
         }

@@ -41,11 +41,12 @@ pub async fn holdings(install: &InstallId, agent: &Path) -> Result<Vec<Holding>>
 impl Holding {
     pub async fn purge(self) -> Result<()> {
         let remove = async {
-            for held in &self.inventory.snapshots {
-                self.backend.delete(&held.label.id).await?;
-            }
+            // Guests first: some take their snapshots along, and refuse to part with one alone.
             for guest in &self.inventory.guests {
                 self.backend.destroy(&guest.label.id).await?;
+            }
+            for held in &self.inventory.snapshots {
+                self.backend.delete(&held.label.id).await?;
             }
             self.backend.purge().await
         };

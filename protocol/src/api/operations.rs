@@ -89,6 +89,8 @@ pub enum Upkeep {
     MakeRoom(SnapshotId),
     /// Release a spare that is not wanted.
     DropSpare,
+    /// Write a guest's labels again, as a rollback from outside brought back old ones.
+    Relabel,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

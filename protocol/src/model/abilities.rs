@@ -18,6 +18,8 @@ pub struct Abilities {
     pub largest: Size,
     /// Whether a fork starts out sharing its snapshot's data. If not, it is a full copy.
     pub forks_share_data: bool,
+    /// Whether snapshots go with their guest, so that a kept one must become a held copy first.
+    pub held_copies: bool,
     /// `None` where snapshots are free.
     pub price: Option<Price>,
     /// Only for the kinds that differ from [`KindAbilities::default`].

@@ -67,6 +67,10 @@ pub enum Command {
     Destroy {
         id: BoxId,
     },
+    /// Copies a snapshot into a held copy, which cannot start and outlives the guest.
+    Hold {
+        label: SnapshotLabel,
+    },
 }
 
 impl Command {
@@ -133,6 +137,15 @@ pub enum Done {
     Nothing,
     Started(Box<Boot>),
     Taken(Box<HeldSnapshot>),
+    Held(Box<HeldCopy>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldCopy {
+    pub snapshot: HeldSnapshot,
+    /// An unfinished copy was found running, where it could have acted as its source.
+    pub found_running: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

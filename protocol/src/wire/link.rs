@@ -12,7 +12,7 @@ use super::roster::{Assignments, Roster};
 use super::session::Session;
 use crate::api::Finding;
 use crate::model::{
-    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, Room, SnapshotId,
+    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, Item, Room, SnapshotId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ pub enum Reply {
     Opened,
     /// A read or a session failed.
     Failed(Failure),
-    Obstacles(Obstacles),
+    Obstacles(Box<Obstacles>),
     Assigned,
     Checks(Vec<Finding>),
 }
@@ -91,6 +91,20 @@ pub struct Inventory {
     pub snapshots: Vec<HeldSnapshot>,
     /// One bad label must not hide all else.
     pub unreadable: Vec<Unreadable>,
+    /// Oldest first, as far back as the provider remembers.
+    pub outside_rollbacks: Vec<OutsideRollback>,
+}
+
+/// A rollback of one of the guests that someone made with the provider's own tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OutsideRollback {
+    pub box_id: BoxId,
+    /// The provider's name for the work.
+    pub task: String,
+    pub by: String,
+    /// `None` while it runs.
+    pub outcome: Option<Result<(), String>>,
 }
 
 /// A guest or a snapshot that is there, with a label that cannot be read.
@@ -125,6 +139,23 @@ pub struct Obstacles {
     pub restore: Option<Failure>,
     /// Each of its snapshots that cannot be restored.
     pub snapshots: Vec<(SnapshotId, Failure)>,
+    /// The provider takes no change to it at all, as during a backup.
+    pub locked: Option<Failure>,
+    /// It must be started before its snapshots are taken, changed or copied. It can be restored.
+    pub suspended: Option<Failure>,
+    /// Where the provider has its own rule for saved memory. `Err` if that cannot be worked out.
+    pub memory_store: Option<Item<MemoryStore>>,
+    /// About what a full copy of its disk would take.
+    pub copy_size: Option<Bytes>,
+    /// How many more guests and held copies the provider has places for, if those are limited.
+    pub free_places: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryStore {
+    pub needs: Bytes,
+    /// `None` if it is the backend's own storage.
+    pub room: Option<Room>,
 }
 
 /// What a guest uses now, where its backend can tell.
