@@ -6,6 +6,10 @@ source packaging/prerequisites.sh
 install_prerequisites
 install_packages iproute2 iptables procps strace sudo
 
+# The MCP client, and the plugin's linter and type checker.
+command -v npm >/dev/null || install_packages nodejs npm
+[[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --ignore-scripts --no-audit --no-fund >&2
+
 # Built once by the product's own script, and again only when that changes.
 if [[ -z ${BB_BOX_TEST_IMAGE:-} ]]; then
     mkdir -p "${CARGO_TARGET_DIR:-target}"

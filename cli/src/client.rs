@@ -9,6 +9,8 @@ use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{Failure, OperationId, Printable, ThreadName};
 use reqwest::{RequestBuilder, Response, StatusCode, header};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::arguments::Repeatable;
 use crate::ui::Ui;
@@ -58,8 +60,16 @@ impl Client {
     }
 
     pub async fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
-        let request = self.post(C::PATH)?.ok_or_else(|| self.not_running())?;
-        Ok(exchange::<C>(request, call).await.map_err(no_answer)??)
+        self.call_path(C::PATH, call).await
+    }
+
+    pub async fn call_path<R: DeserializeOwned>(
+        &self,
+        path: &str,
+        call: &impl Serialize,
+    ) -> Result<R> {
+        let request = self.post(path)?.ok_or_else(|| self.not_running())?;
+        Ok(exchange(request, call).await.map_err(no_answer)??)
     }
 
     /// Repeats a call until the controller answers it. `None` if it stays away.
@@ -67,7 +77,7 @@ impl Client {
         let mut away_since = None;
         while away_since.is_none_or(|since: Instant| since.elapsed() < RESTART_PATIENCE) {
             if let Some(request) = self.post(C::PATH)?
-                && let Ok(answer) = exchange::<C>(request, call).await
+                && let Ok(answer) = exchange(request, call).await
             {
                 return Ok(Some(answer?));
             }
@@ -150,10 +160,10 @@ fn thread_of_environment() -> Result<Option<ThreadName>, Failure> {
 }
 
 /// The outer error is the transport's, and the inner one the controller's answer.
-async fn exchange<C: Call>(
+async fn exchange<R: DeserializeOwned>(
     request: RequestBuilder,
-    call: &C,
-) -> reqwest::Result<Result<C::Reply, Failure>> {
+    call: &impl Serialize,
+) -> reqwest::Result<Result<R, Failure>> {
     let response = request.json(call).send().await?;
     if response.status().is_success() {
         response.json().await.map(Ok)

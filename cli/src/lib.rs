@@ -3,7 +3,7 @@
 mod arguments;
 mod client;
 mod commands;
-mod session;
+mod transfer;
 mod ui;
 
 use std::process::ExitCode;

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Extension, Json, Router};
-use bb_box_protocol::api::{BACKUP_PATH, Call, OpenSession, THREAD_HEADER, openapi};
+use bb_box_protocol::api::{BACKUP_PATH, Call, MCP_PATH, OpenSession, THREAD_HEADER, openapi};
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::session;
 use serde::de::DeserializeOwned;
@@ -20,7 +20,7 @@ use crate::access::Pass;
 use crate::{Caller, Controller};
 
 /// Room for the longest command line that Linux takes.
-const BODY_LIMIT: usize = 4 << 20;
+pub const BODY_LIMIT: usize = 4 << 20;
 
 type Shared = Arc<Controller>;
 
@@ -63,6 +63,19 @@ pub async fn serve(
         .add(|controller, call| async move { controller.change_config(call).await })
         .add(|controller, call| async move { controller.sweep(call).await })
         .add(|controller, call| async move { controller.examine(call).await })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.call_tool(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.answer_form(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.enrol(&caller, call).await
+        })
+        .add(|controller, call| async move { controller.take_bb_report(call).await })
+        .add(|controller, call| async move { controller.prepare_machine(call).await })
+        .add(|controller, call| async move { controller.abandon_machine(call).await })
+        .add(|controller, call| async move { controller.remove_machine(call).await })
         .add(|controller, call| async move { controller.issue_credential(call).await })
         .add(|controller, call| async move { controller.list_credentials(call).await })
         .add(|controller, call| async move { controller.revoke_credentials(call).await });
@@ -70,6 +83,7 @@ pub async fn serve(
         .0
         .route(OpenSession::PATH, post(open_session))
         .route(BACKUP_PATH, post(backup))
+        .route_service(MCP_PATH, crate::tools::mcp::over_http(controller))
         .fallback(async || {
             refusal(Failure::not_found(
                 "the controller has no such call",
@@ -97,14 +111,19 @@ impl Routes {
     where
         F: Future<Output = Result<C::Reply>> + Send + 'static,
     {
-        self.add_for_agents_too(move |controller, caller, call| async move {
-            caller.require_person()?;
-            handle(controller, call).await
-        })
+        self.route(Caller::require_person, move |controller, _, call| handle(controller, call))
     }
 
-    fn add_for_agents_too<C: Call, F>(
+    fn add_for_agents_too<C: Call, F>(self, handle: fn(Shared, Caller, C) -> F) -> Self
+    where
+        F: Future<Output = Result<C::Reply>> + Send + 'static,
+    {
+        self.route(|_| Ok(()), handle)
+    }
+
+    fn route<C: Call, F>(
         self,
+        allow: fn(&Caller) -> Result<(), Failure>,
         handle: impl Fn(Shared, Caller, C) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
@@ -113,7 +132,11 @@ impl Routes {
         let answer = async move |State(controller): State<Shared>,
                                  Extension(pass): Extension<Pass>,
                                  body: Body| {
-            let reply = async { handle(controller, pass.caller, parse(body).await?).await }.await;
+            let reply = async {
+                allow(&pass.caller)?;
+                handle(controller, pass.caller, parse(body).await?).await
+            }
+            .await;
             reply.map_or_else(|error| refusal(error.into()), |reply| Json(reply).into_response())
         };
         Self(self.0.route(C::PATH, post(answer)))

@@ -153,7 +153,8 @@ impl Controller {
         let is_recent =
             |time: &jiff::Timestamp| self.now().timestamp().duration_since(*time) < RESET_NOTICE;
         let resets = live().filter_map(|record| {
-            let detail = format!("{} took itself for a copy on {}, and has a new identity.", record.label.name, rules::in_words(record.reset_at.filter(is_recent)?, &self.now()));
+            let mut detail = format!("{} took itself for a copy on {}, and has a new identity.", record.label.name, rules::in_words(record.reset_at.filter(is_recent)?, &self.now()));
+            detail.extend(record.in_bb.threads.iter().map(|on| format!(" The thread {} runs on it.", on.thread)));
             Some((detail, format!("Read why with `bb-box run {} 'cat /var/lib/bb-box/identity-resets'`, and update its SSH host key where you saved it.", record.argument())))
         });
         findings.extend(Check("identity-resets", "Identity resets").lists(

@@ -7,6 +7,7 @@
 mod access;
 mod api;
 mod backup;
+mod bb;
 mod config;
 mod costs;
 mod doctor;
@@ -20,6 +21,7 @@ mod rules;
 mod sagas;
 mod sessions;
 mod sweep;
+pub mod tools;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -54,6 +56,9 @@ pub struct Controller {
     hosts: Hosts,
     underway: Underway,
     sessions: Sessions,
+    bb_threads: bb::Threads,
+    forms: tools::Forms,
+    jobs: tools::Jobs,
     clock: Box<dyn Fn() -> ZonedDateTime + Send + Sync>,
     rng: Mutex<StdRng>,
     metering: Mutex<()>,
@@ -74,6 +79,9 @@ impl Controller {
             hosts: Hosts::new(run),
             underway: Underway::default(),
             sessions: Sessions::default(),
+            bb_threads: bb::Threads::open(home.controller().join("bb-threads.json"))?,
+            forms: tools::Forms::default(),
+            jobs: tools::Jobs::default(),
             clock: surroundings.clock,
             metering: Mutex::default(),
             rng: Mutex::new(surroundings.rng),

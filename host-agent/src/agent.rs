@@ -108,6 +108,11 @@ impl Agent {
                     .await
                     .map(Reply::Usage)
             }
+            Request::ForkSafety(backend, id) => {
+                async { self.backends.get(&backend).await?.fork_safety(&id).await }
+                    .await
+                    .map(Reply::ForkSafety)
+            }
             Request::Obstacles(backend, id) => {
                 async { self.backends.get(&backend).await?.obstacles(&id).await }
                     .await

@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::session::{is_cut_off, no_controls, pump};
 use crate::ui::Ui;
+use bb_box_protocol::wire::pump::{is_cut_off, no_controls, pump};
 
 #[derive(clap::Args)]
 pub struct Forward {
@@ -51,7 +51,7 @@ impl Forward {
             forwards.spawn(accept(client.clone(), r#box, listener, port));
             forwards.spawn(async {
                 let (_never_written, no_input) = tokio::io::duplex(1);
-                pump(marker, no_input, tokio::io::sink(), no_controls()).await
+                pump(marker, no_input, tokio::io::sink(), tokio::io::stderr(), no_controls()).await
             });
         }
         let listed: Vec<_> =
@@ -77,8 +77,11 @@ async fn accept(client: Client, r#box: BoxRef, listener: TcpListener, port: u16)
         tokio::spawn(async move {
             socket.set_nodelay(true).ok();
             let (input, output) = socket.into_split();
-            let relayed =
-                async { pump(client.open(&call).await?, input, output, no_controls()).await }.await;
+            let relayed = async {
+                pump(client.open(&call).await?, input, output, tokio::io::stderr(), no_controls())
+                    .await
+            }
+            .await;
             if let Some(error) = relayed.err().filter(|error| !is_cut_off(error)) {
                 Ui { json: false }
                     .note(format!("A connection ended: {}", Printable(&format!("{error:#}"))));

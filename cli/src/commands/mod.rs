@@ -1,6 +1,7 @@
 //! One file for each command, or for a few small ones. A doc comment here is the command's help.
 
 mod acquire;
+mod bb;
 mod config;
 mod copy;
 mod credential;
@@ -9,12 +10,14 @@ mod forward;
 mod inspect;
 mod lifecycle;
 mod machines;
+mod mcp;
 mod run;
 mod snapshot;
 mod up;
 mod upkeep;
 
 use anyhow::Result;
+use bb_box_protocol::model::Failure;
 use clap::Subcommand;
 
 use crate::client::Client;
@@ -77,6 +80,12 @@ pub enum Command {
     Kind(config::Kind),
     /// List your own machines, or add, resize or remove one.
     Machines(machines::Machines),
+    /// Serve the agents' tools over MCP, on stdin and stdout.
+    Mcp(mcp::Mcp),
+    /// Make a box a BB machine. It needs the BB plugin.
+    Enrol(bb::Enrol),
+    #[command(subcommand, hide = true)]
+    Plugin(bb::Plugin),
     /// Issue, list and revoke credentials for threads' agents.
     #[command(subcommand)]
     Credential(credential::Credential),
@@ -96,6 +105,12 @@ impl Command {
     /// Returns the exit status.
     pub async fn run(self, ui: &Ui) -> Result<u8> {
         let client = &Client::new()?;
+        // The controller cannot refuse these: they do not go through it.
+        if let (Self::Up(_) | Self::Down(_), Some(thread)) = (&self, &client.agent_of) {
+            let message =
+                format!("only the person starts and stops BB Box, and BB_THREAD_ID is {thread}");
+            return Err(Failure::refused(message, "Ask the person to do it.").into());
+        }
         match self {
             Self::Up(command) => command.run(ui, client).await,
             Self::Down(command) => command.run(ui, client).await,
@@ -118,6 +133,9 @@ impl Command {
             Self::Kinds => config::list_kinds(ui, client).await,
             Self::Kind(command) => command.run(ui, client).await,
             Self::Machines(command) => command.run(ui, client).await,
+            Self::Mcp(command) => command.run(client).await,
+            Self::Enrol(command) => command.run(ui, client).await,
+            Self::Plugin(command) => command.run(client).await,
             Self::Credential(command) => command.run(ui, client).await,
             Self::Doctor => upkeep::doctor(ui, client).await,
             Self::Sweep(command) => command.run(ui, client).await,

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bb_box_protocol::api::OpenSession;
 use bb_box_protocol::model::Failure;
+use bb_box_protocol::wire::pump::{is_cut_off, pump};
 use bb_box_protocol::wire::session::{Input, Program, Session, Signal, Terminal, Window};
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,7 +12,6 @@ use tokio::sync::mpsc;
 
 use crate::arguments::Target;
 use crate::client::Client;
-use crate::session;
 use crate::ui::Ui;
 
 const TIMED_OUT: u8 = 124;
@@ -94,8 +94,8 @@ async fn attach(
     let (controls, queue) = mpsc::unbounded_channel();
     let given_up = pass_on_signals(controls)?;
     tokio::select! {
-        status = session::pump(stream, tokio::io::stdin(), tokio::io::stdout(), queue) => match status {
-            Err(error) if session::is_cut_off(&error) => Ok(BROKEN_PIPE),
+        status = pump(stream, tokio::io::stdin(), tokio::io::stdout(), tokio::io::stderr(), queue) => match status {
+            Err(error) if is_cut_off(&error) => Ok(BROKEN_PIPE),
             status => status,
         },
         () = given_up => Ok(INTERRUPTED),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
-use bb_box_protocol::model::{Abilities, BackendId, BoxId, CommandId, Failure, HostName, Room};
+use bb_box_protocol::model::{
+    Abilities, BackendId, BoxId, CommandId, Failure, ForkSafety, HostName, Room,
+};
 use bb_box_protocol::wire::command::{Envelope, Outcome};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage};
@@ -200,6 +202,18 @@ impl Host {
     pub async fn usage(&self, backend: &BackendId, id: &BoxId) -> Result<Usage, Failure> {
         match self.ask(Request::Inspect(backend.clone(), id.clone()), READ_DEADLINE).await? {
             (Reply::Usage(usage), _) => Ok(usage),
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn fork_safety(
+        &self,
+        backend: &BackendId,
+        id: &BoxId,
+    ) -> Result<ForkSafety, Failure> {
+        match self.ask(Request::ForkSafety(backend.clone(), id.clone()), LONG_READ_DEADLINE).await?
+        {
+            (Reply::ForkSafety(safety), _) => Ok(safety),
             _ => Err(silent(&self.name)),
         }
     }

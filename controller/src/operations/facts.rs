@@ -1,7 +1,9 @@
 //! Gathers what the rules need: first from the hosts, then from the records.
 
 use anyhow::Result;
-use bb_box_protocol::api::{AcquireRequest, Change, OperationRequest, Plan, Upkeep};
+use bb_box_protocol::api::{
+    AcquireRequest, BoxRef, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
+};
 use bb_box_protocol::model::{BackendId, BoxId, Failure};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{Obstacles, Usage};
@@ -160,6 +162,42 @@ impl Controller {
             true => Err(answers.into_iter().find_map(Result::err).unwrap_or_else(none)),
             false => Ok(offers),
         }
+    }
+
+    /// Refuses if the box could not be taken and then forked now. Returns the box.
+    pub(crate) async fn check_fork_of_now(
+        &self,
+        caller: &Caller,
+        r#box: BoxRef,
+        request: ForkRequest,
+    ) -> Result<BoxId> {
+        let (take, fork) = (Change::Take(TakeRequest::default()), Change::Fork(request.clone()));
+        let record = self.database.read(|records| caller.find_box(&r#box, None, records))?;
+        rules::agent::allow_request(caller, &record, &fork)?;
+        let taking = crate::sweep::change(record.id(), take.clone());
+        let HostFacts::OfBox(on_host) = self.ask_hosts(caller, &taking).await? else {
+            anyhow::bail!("the facts are for another request")
+        };
+        let facts = self.database.read(|records| {
+            self.facts_of(
+                caller,
+                record,
+                &fork,
+                &on_host,
+                &records.unfinished_operations()?,
+                records,
+            )
+        })?;
+        rules::plan_change(&facts, &take)?;
+        let subject = &facts.subject;
+        let safety = self
+            .hosts
+            .reach(&subject.host)
+            .await?
+            .fork_safety(&subject.backend, subject.id())
+            .await?;
+        rules::allow_fork_of_now(&facts, &request, &safety)?;
+        Ok(facts.subject.label.id)
     }
 
     /// `None` if the request must wait for another operation.

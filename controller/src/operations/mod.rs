@@ -11,7 +11,7 @@ use anyhow::Result;
 use bb_box_protocol::api::{
     Begin, Check, CheckedPlan, Follow, OperationRequest, Plan, Report, Standing,
 };
-use bb_box_protocol::model::{Digest, Failure, OperationId};
+use bb_box_protocol::model::{BoxId, Digest, Failure, OperationId};
 use bb_box_protocol::wire::link::Delivery;
 use tokio::time::{Instant, timeout_at};
 
@@ -105,6 +105,21 @@ impl Controller {
                 Standing::Failed(failure) => return Err(failure.into()),
             }
         }
+    }
+
+    /// Begins an operation without waiting for it. Returns the box that it makes or changes.
+    pub(crate) async fn set_going(self: &Arc<Self>, caller: &Caller, call: Begin) -> Result<BoxId> {
+        let id = caller.own_id(call.id.clone());
+        self.launch(caller, Begin { id: id.clone(), ..call.clone() }).await?;
+        match self.database.read(|records| records.unfinished_operation(&id))? {
+            Some(operation) => Ok(operation.saga.subject().clone()),
+            None => Ok(self.operate(caller, call).await?.r#box.id),
+        }
+    }
+
+    pub(crate) fn has_begun(&self, caller: &Caller, call: &Begin) -> Result<bool> {
+        let call = Begin { id: caller.own_id(call.id.clone()), ..call.clone() };
+        self.database.read(|records| is_known(&call, records))
     }
 
     /// A call with a new ID.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{BoxRef, BoxState, ThreadOnBox};
+use bb_box_protocol::api::{BoxEnrolment, BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner};
 use bb_box_protocol::wire::link::OutsideRollback;
@@ -48,6 +48,12 @@ pub struct InBb {
     pub threads: Vec<ThreadOnBox>,
     pub terminals: u32,
     pub has_had_threads: bool,
+    /// Asked for by name, whatever `general.enrol` says.
+    pub enrol_asked: bool,
+    /// The enrolment that is under way.
+    pub enrolling: Option<BoxEnrolment>,
+    /// Why the last one failed. None is tried again unasked.
+    pub failure: Option<String>,
 }
 
 impl BoxRecord {

@@ -14,7 +14,7 @@ use rusqlite::{Connection, Params};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-pub use self::boxes::BoxRecord;
+pub use self::boxes::{BoxRecord, InBb};
 pub use self::operations::{Operation, Pending};
 pub use self::snapshots::SnapshotRecord;
 

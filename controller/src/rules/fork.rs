@@ -10,14 +10,7 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
     let snapshot = facts.ready_snapshot(&request.snapshot)?;
     require_fork_safe(facts, snapshot)?;
     let owner = owner_of_fork(&facts.subject, request);
-    new_box::require_allowed_for(&owner, request.name.as_ref(), &facts.config, &facts.boxes)?;
-    new_box::require_place(
-        &facts.offer,
-        &facts.config,
-        &snapshot.label.source.kind,
-        &facts.boxes,
-        room_for(facts, snapshot),
-    )?;
+    require_place(facts, request, room_for(facts, snapshot))?;
     let fork = NewBoxPlan {
         name: request.name.clone(),
         thread: owner.thread().cloned(),
@@ -27,6 +20,31 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
         backend: facts.offer.backend.clone(),
     };
     Ok(ForkPlan { snapshot: snapshot.brief(), fork, cost: price::require_start(&facts.offer, 0)? })
+}
+
+/// For a fork whose snapshot is yet to be taken. `safety` is the box's own, now.
+pub fn allow_fork_of_now(
+    facts: &Facts,
+    request: &ForkRequest,
+    safety: &ForkSafety,
+) -> Result<(), Failure> {
+    require_safety(
+        facts,
+        Some(safety),
+        &format!("{} is not fork-safe:", facts.subject.label.name),
+    )?;
+    require_place(facts, request, Bytes(0))
+}
+
+fn require_place(facts: &Facts, request: &ForkRequest, adding: Bytes) -> Result<(), Failure> {
+    let Facts { subject, offer, config, boxes, .. } = facts;
+    new_box::require_allowed_for(
+        &owner_of_fork(subject, request),
+        request.name.as_ref(),
+        config,
+        boxes,
+    )?;
+    new_box::require_place(offer, config, &subject.label.kind, boxes, adding)
 }
 
 pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {
@@ -47,6 +65,15 @@ fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
 }
 
 pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(), Failure> {
+    let safety = snapshot.capture.as_ref().map(|capture| &capture.fork_safety);
+    require_safety(
+        facts,
+        safety,
+        &format!("\"{}\" is not fork-safe: when it was taken,", snapshot.label.name),
+    )
+}
+
+fn require_safety(facts: &Facts, safety: Option<&ForkSafety>, lead: &str) -> Result<(), Failure> {
     if let Some(why) = facts.kind_abilities().no_forks {
         return Err(Failure::refused(
             format!(
@@ -57,7 +84,7 @@ pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(),
         ));
     }
     let needed = facts.offer.abilities.least_reset_version;
-    let why = match snapshot.capture.as_ref().map(|capture| &capture.fork_safety) {
+    let why = match safety {
         Some(ForkSafety::Safe { reset_version, .. }) if *reset_version >= needed => return Ok(()),
         Some(ForkSafety::Safe { reset_version, .. }) => {
             format!("its identity reset was version {reset_version}, and a fork needs {needed}")
@@ -66,7 +93,7 @@ pub fn require_fork_safe(facts: &Facts, snapshot: &SnapshotRecord) -> Result<(),
         None => "its identity reset was not read".to_owned(),
     };
     Err(Failure::refused(
-        format!("\"{}\" is not fork-safe: when it was taken, {why}", snapshot.label.name),
+        format!("{lead} {why}"),
         format!(
             "Look at `bb-box-identity status` in the box. `sudo bb-box-identity write --box {} --source eth` marks it again. Then take a new snapshot.",
             facts.subject.id()

@@ -3,6 +3,7 @@
 
 pub mod agent;
 mod edit;
+pub mod enrolment;
 #[cfg(test)]
 pub mod examples;
 mod fork;
@@ -31,6 +32,7 @@ use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
 
 pub use self::edit::{days_after, has_expired, utc_day};
+pub use self::fork::allow_fork_of_now;
 pub use self::names::{in_words, made_up_box_name, undo_name};
 pub use self::new_box::{no_host, plan_acquire, require_open};
 pub use self::price::{ceiling, daily_rate, money, monthly_rate, past_ceiling};

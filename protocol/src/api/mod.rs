@@ -7,6 +7,7 @@ mod credentials;
 mod finding;
 pub mod openapi;
 mod operations;
+mod tools;
 mod views;
 
 use schemars::JsonSchema;
@@ -17,6 +18,7 @@ pub use self::bb::*;
 pub use self::config::*;
 pub use self::credentials::*;
 pub use self::operations::*;
+pub use self::tools::*;
 pub use self::views::*;
 use crate::model::{BackendId, OperationId, ThreadName};
 use crate::wire::session::Session;
@@ -58,6 +60,13 @@ calls! {
     "/v1/sweep": Sweep => Vec<LogEntry>,
     "/v1/doctor": Examine => Vec<Finding>,
     "/v1/events": ReadEvents => Vec<LogEntry>,
+    "/v1/tools/call": CallTool => ToolStep,
+    "/v1/tools/answer": AnswerForm => ToolStep,
+    "/v1/bb/report": BbReport => BbDuties,
+    "/v1/bb/enrol": Enrol => BoxView,
+    "/v1/bb/machines/prepare": PrepareMachine => Enrolling,
+    "/v1/bb/machines/abandon": AbandonMachine => (),
+    "/v1/bb/machines/remove": RemoveMachine => (),
     "/v1/credentials/issue": IssueCredential => IssuedCredential,
     "/v1/credentials/list": ListCredentials => Vec<CredentialView>,
     "/v1/credentials/revoke": RevokeCredentials => Vec<CredentialView>,
@@ -162,6 +171,9 @@ pub struct ReadEvents {
     /// If there are none yet, wait up to half a minute for one.
     pub wait: bool,
 }
+
+/// MCP over streamable HTTP, for a thread's agent.
+pub const MCP_PATH: &str = "/mcp";
 
 /// A POST with no body. The answer is a tar archive that unpacks into an empty home.
 pub const BACKUP_PATH: &str = "/v1/backup";

@@ -19,6 +19,33 @@ const TOP: &str = "top";
 /// The tar reader holds an entry's names and extended headers in memory, so they are capped.
 const HEADER_LIMIT: u64 = 1 << 20;
 
+/// What a copy is called inside a folder. One of `.` or `a/.` has no name, and merges into the folder.
+pub fn name_of(path: &str) -> &str {
+    match path.trim_end_matches('/').rsplit('/').next().unwrap_or_default() {
+        "." | ".." | "~" => "",
+        name => name,
+    }
+}
+
+/// An archive of one file with this content.
+pub fn pack_content(content: &[u8], modified: jiff::Timestamp) -> Result<Vec<u8>> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(content.len() as u64);
+    header.set_mode(0o644);
+    header.set_mtime(modified.as_second().unsigned_abs());
+    archive.append_data(&mut header, TOP, content)?;
+    Ok(archive.into_inner()?)
+}
+
+/// The content of an archive of one file, or `None` if it holds a folder.
+pub fn unpack_content(archive: &[u8]) -> Result<Option<Vec<u8>>> {
+    let mut archive = tar::Archive::new(archive);
+    let mut entry = archive.entries()?.next().context("the archive is empty")??;
+    let mut content = Vec::new();
+    let is_file = entry.header().entry_type().is_file();
+    is_file.then(|| Ok(entry.read_to_end(&mut content).map(|_| content)?)).transpose()
+}
+
 /// Archives `source`. Links inside it stay links; devices, FIFOs and sockets are left out and
 /// returned.
 pub fn pack(source: &Path, output: impl Write) -> Result<Vec<PathBuf>> {

@@ -134,3 +134,9 @@ fn a_replaced_file_keeps_its_mode_and_a_special_one_is_left_alone() {
     assert_eq!(private.metadata().unwrap().mode() & 0o777, 0o600);
     assert!(!socket.is_file());
 }
+
+#[test]
+fn a_copy_is_named_as_cp_would_name_it() {
+    let names = ["a/b", "a/b/", "b", "a/.", ".", "a/..", "/", "", "~"].map(name_of);
+    assert_eq!(names, ["b", "b", "b", "", "", "", "", "", ""]);
+}

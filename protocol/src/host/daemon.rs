@@ -12,6 +12,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{self, Flock, FlockType, Pid, Signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::home::{self, Home, if_present};
 use crate::model::Failure;
@@ -136,6 +139,9 @@ pub fn enter() {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // The MCP library tells of every call.
+        .with(Targets::new().with_default(Level::INFO).with_target("rmcp", Level::WARN))
         .init();
 }
 

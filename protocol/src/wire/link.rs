@@ -12,7 +12,8 @@ use super::roster::{Assignments, Roster};
 use super::session::Session;
 use crate::api::Finding;
 use crate::model::{
-    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, Item, Room, SnapshotId,
+    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, ForkSafety, Item, Room,
+    SnapshotId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +56,8 @@ pub enum Request {
     /// Answered by `Opened`, after which the stream carries the session's own frames.
     Open(BackendId, BoxId, Session),
     Obstacles(BackendId, BoxId),
+    /// Whether a snapshot of the box, taken now, could be forked.
+    ForkSafety(BackendId, BoxId),
     /// Answered by `Assigned`. The roster then shows each backend open or fail.
     Assign(Assignments),
     Checks(BackendId),
@@ -80,6 +83,7 @@ pub enum Reply {
     /// A read or a session failed.
     Failed(Failure),
     Obstacles(Box<Obstacles>),
+    ForkSafety(ForkSafety),
     Assigned,
     Checks(Vec<Finding>),
 }

@@ -8,6 +8,8 @@ pub mod handshake;
 #[cfg(feature = "host")]
 pub mod link;
 #[cfg(feature = "host")]
+pub mod pump;
+#[cfg(feature = "host")]
 pub mod roster;
 pub mod session;
 

@@ -2,10 +2,10 @@
 
 use std::io;
 
+use super::frame::{self, Duplex};
+use super::session::{CHUNK, Input, Output, WINDOW};
+use crate::model::Failure;
 use anyhow::Result;
-use bb_box_protocol::model::Failure;
-use bb_box_protocol::wire::frame::{self, Duplex};
-use bb_box_protocol::wire::session::{CHUNK, Input, Output, WINDOW};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -21,12 +21,13 @@ pub async fn pump(
     stream: impl Duplex,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
+    errors: impl AsyncWrite + Unpin,
     controls: Controls,
 ) -> Result<u8> {
     let (from_box, to_box) = tokio::io::split(stream);
     let credit = Semaphore::new(WINDOW);
     tokio::select! {
-        status = receive(tokio::io::BufReader::new(from_box), output, &credit) => status,
+        status = receive(tokio::io::BufReader::new(from_box), output, errors, &credit) => status,
         // If sending fails, what was received says why.
         never = async { send(to_box, input, controls, &credit).await.ok(); std::future::pending().await } => never,
     }
@@ -63,6 +64,7 @@ async fn send(
 async fn receive(
     mut from_box: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
+    mut errors: impl AsyncWrite + Unpin,
     credit: &Semaphore,
 ) -> Result<u8> {
     let lost = |_| {
@@ -75,7 +77,7 @@ async fn receive(
         match frame::read(&mut from_box).await.map_err(lost)? {
             Output::Stdout(bytes) => write_now(&mut output, &bytes).await?,
             Output::StdoutEnd => output.shutdown().await?,
-            Output::Stderr(bytes) => drop(write_now(&mut tokio::io::stderr(), &bytes).await),
+            Output::Stderr(bytes) => drop(write_now(&mut errors, &bytes).await),
             Output::Credit if credit.available_permits() < WINDOW => credit.add_permits(1),
             Output::Credit => {}
             Output::Exit(status) => return Ok(status),

@@ -1,0 +1,121 @@
+//! The folder that an agent's copies stay inside.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bb_box_protocol::api::{BoxRef, Direction};
+use bb_box_protocol::archive::name_of;
+use bb_box_protocol::host::home::Home;
+use bb_box_protocol::model::{BoxId, Digest, Failure, ThreadName};
+
+use crate::client::Client;
+use crate::transfer;
+
+pub struct Workspace {
+    root: PathBuf,
+    home: Home,
+    /// A copy out of a box can make links, so none may run between another's check and its work.
+    one_at_a_time: tokio::sync::Mutex<()>,
+}
+
+/// Resolves every link, in a path whose last parts need not exist yet.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    let rest = path.strip_prefix(existing).ok()?;
+    let is_plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
+    Some(
+        existing
+            .canonicalize()
+            .ok()
+            .filter(|_| is_plain)?
+            .components()
+            .chain(rest.components())
+            .collect(),
+    )
+}
+
+impl Workspace {
+    pub fn at(path: &Path) -> Result<Self> {
+        let root =
+            path.canonicalize().with_context(|| format!("cannot enter the workspace {path:?}"))?;
+        Ok(Self { root, home: Home::from_environment()?, one_at_a_time: Default::default() })
+    }
+
+    /// The folder's name. If that is no thread's name, what is left of it and a digest of the rest.
+    pub fn thread_name(&self) -> Result<ThreadName, Failure> {
+        let name = self.root.file_name().unwrap_or_default().to_string_lossy();
+        name.parse().or_else(|_| {
+            let words = name
+                .split(|letter: char| !letter.is_ascii_alphanumeric())
+                .filter(|word| !word.is_empty());
+            let stem: String = words.flat_map(|word| word.chars().chain(['-'])).take(56).collect();
+            let digest: String = Digest::of(name.as_bytes()).as_str().chars().take(6).collect();
+            (stem + &digest).parse()
+        })
+    }
+
+    fn confine(&self, path: &Path) -> Result<PathBuf, Failure> {
+        let inside =
+            resolved(path).filter(|real| real.starts_with(&self.root)).ok_or_else(|| {
+                Failure::refused(
+                    format!("{path:?} leads outside the workspace {:?}", self.root),
+                    "Use a path inside it. Links count for where they lead.",
+                )
+            })?;
+        let home = resolved(self.home.path()).unwrap_or_else(|| self.home.path().to_owned());
+        if inside.starts_with(&home) || home.starts_with(&inside) {
+            let message = format!("a copy of {path:?} would reach into BB Box's own folder");
+            return Err(Failure::refused(message, "Name a file or a folder apart from it."));
+        }
+        Ok(inside)
+    }
+
+    /// Returns a notice for each thing that was left out.
+    pub async fn copy(
+        &self,
+        client: &Client,
+        id: &BoxId,
+        direction: Direction,
+        in_box: &str,
+        local: &str,
+    ) -> Result<Vec<String>> {
+        let _turn = self.one_at_a_time.lock().await;
+        let (r#box, path) = (BoxRef { name: id.to_string(), thread: None }, self.root.join(local));
+        if direction == Direction::ToBox {
+            return transfer::upload(client, r#box, &self.confine(&path)?, name_of(local), in_box)
+                .await;
+        }
+        let into_folder = path.is_dir() || local.ends_with('/');
+        let top =
+            self.confine(&if into_folder { path.join(name_of(in_box)) } else { path.clone() })?;
+        // The slash keeps a folder that does not exist yet a folder.
+        let target = if into_folder {
+            resolved(&path).context("the folder has gone")?.join("")
+        } else {
+            top
+        };
+        if into_folder && !target.starts_with(&self.root) {
+            self.confine(&target)?;
+        }
+        transfer::download(client, r#box, in_box, target).await.map(|()| Vec::new())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_folder_gives_a_thread_name_of_its_own() {
+        let name = |folder: &str| {
+            let home = Home::at(Path::new("/nowhere")).unwrap();
+            let workspace =
+                Workspace { root: folder.into(), home, one_at_a_time: Default::default() };
+            workspace.thread_name().unwrap().to_string()
+        };
+        assert_eq!(name("/src/my_app.rs"), "my_app.rs");
+        assert!(name("/src/My App (old)").starts_with("My-App-old-"));
+        assert_ne!(name("/src/雪"), name("/src/雨"));
+        assert_eq!((name("/").len(), name(&"a".repeat(99)).len()), (6, 62));
+    }
+}

@@ -1,0 +1,68 @@
+//! Which boxes are BB machines, and what becomes of a box when BB removes its machine.
+
+use bb_box_protocol::api::{BbDuties, BbMachine, BoxEnrolment, BoxState, MadeFor};
+use bb_box_protocol::model::Owner;
+use jiff::Timestamp;
+
+use crate::config::{Config, ENROL};
+use crate::records::{BoxRecord, InBb};
+
+/// A reset removes the machine's credentials from the box.
+pub fn has_reset_since(record: &BoxRecord, enrolment: &BoxEnrolment) -> bool {
+    record.reset_at.is_some_and(|reset| reset > enrolment.at)
+}
+
+/// What to record of a box that has these machines in BB. What BB must do joins `duties`.
+pub fn settle(
+    record: &BoxRecord,
+    machines: &[&BbMachine],
+    config: &Config,
+    now: Timestamp,
+    duties: &mut BbDuties,
+) -> InBb {
+    let is_ready = record.state == BoxState::Ready;
+    let mut state = record.in_bb.clone();
+    state.threads = machines.iter().flat_map(|machine| machine.threads.clone()).collect();
+    state.terminals = machines.iter().map(|machine| machine.terminals).fold(0, u32::saturating_add);
+    state.has_had_threads |= !state.threads.is_empty();
+    state.machine.take_if(|id| machines.iter().all(|machine| machine.id != *id));
+
+    for BbMachine { id, enrolment, connected, .. } in
+        machines.iter().filter(|machine| machine.active)
+    {
+        let is_dead = record.state == BoxState::Released || has_reset_since(record, enrolment);
+        if !is_dead {
+            (state.machine, state.enrolling, state.failure) = (Some(id.clone()), None, None);
+            duties.start_daemons.extend((is_ready && !connected).then(|| enrolment.clone()));
+        } else if enrolment.made_for != MadeFor::Thread {
+            // Removing a thread's own machine would take the thread's worktree with it.
+            state.enrol_asked = true;
+            duties.remove.push(id.clone());
+        }
+    }
+
+    let is_wanted = state.enrol_asked || config.get::<bool>(&ENROL, "");
+    let can_enrol = is_ready && record.label.owner != Owner::Spare && state.failure.is_none();
+    // Not before BB confirms that an old machine is gone.
+    if machines.is_empty() && is_wanted && can_enrol {
+        let enrolment = state.enrolling.get_or_insert_with(|| BoxEnrolment {
+            r#box: record.id().clone(),
+            key: format!("{}-{}", record.id(), now.as_millisecond()),
+            at: now,
+            made_for: MadeFor::Box,
+        });
+        duties.enrol.extend((enrolment.made_for == MadeFor::Box).then(|| enrolment.clone()));
+    }
+    state
+}
+
+/// Whether the box goes with its machine. It stays if it reset, or never got to be that machine.
+pub fn goes_with_machine(record: &BoxRecord, machine: &str, enrolment: &BoxEnrolment) -> bool {
+    let was_it = record.in_bb.machine.as_deref() == Some(machine);
+    match enrolment.made_for {
+        _ if record.state == BoxState::Released => false,
+        MadeFor::Thread => true,
+        MadeFor::Person => !has_reset_since(record, enrolment),
+        MadeFor::Box => was_it && !has_reset_since(record, enrolment),
+    }
+}

@@ -1,0 +1,39 @@
+// Draws the form that asks for a yes to a restore. Its words are the controller's.
+
+import { definePluginApp } from "@get-bb/plugin-sdk/app";
+import type { ReactElement } from "react";
+
+interface Props {
+  interaction: { payload: { title: string; lines: string[] } };
+  submit(value: { yes: boolean }): Promise<void>;
+  cancel(): Promise<void>;
+}
+
+export function RestoreForm({ interaction, submit, cancel }: Props): ReactElement {
+  const { title, lines } = interaction.payload;
+  return (
+    <section aria-label={title} className="flex flex-col gap-2 p-3 text-sm">
+      <ul className="list-disc pl-5">
+        {lines.map((line) => (
+          <li key={line}>{line}</li>
+        ))}
+      </ul>
+      <div className="flex justify-end gap-2">
+        <button type="button" className="rounded border px-3 py-1" onClick={() => cancel()}>
+          Cancel
+        </button>
+        <button
+          type="button"
+          className="rounded border px-3 py-1 text-destructive"
+          onClick={() => submit({ yes: true })}
+        >
+          Restore
+        </button>
+      </div>
+    </section>
+  );
+}
+
+export default definePluginApp((app) => {
+  app.slots.pendingInteraction({ id: "restore", component: RestoreForm });
+});
