@@ -9,6 +9,7 @@ pub mod conformance;
 mod guest_client;
 pub mod inside;
 pub mod local;
+pub mod notes;
 pub mod own;
 mod program;
 mod provider;
