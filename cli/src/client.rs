@@ -1,4 +1,4 @@
-//! Calls the controller of this home.
+//! Calls the controller of this home, or the one that it is logged in to.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +6,10 @@ use anyhow::{Context, Result};
 use bb_box_protocol::api::*;
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
-use bb_box_protocol::host::stored;
+use bb_box_protocol::host::token::{Login, Token};
+use bb_box_protocol::host::{stored, tls};
 use bb_box_protocol::model::{Failure, OperationId, Printable, ThreadName};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{RequestBuilder, Response, StatusCode, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,32 +20,91 @@ use crate::ui::Ui;
 /// How long a call in flight waits for a controller that went away.
 const RESTART_PATIENCE: Duration = Duration::from_secs(15);
 
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
 #[derive(Clone)]
 pub struct Client {
     home: Home,
+    login: Option<Login>,
     http: reqwest::Client,
     /// The thread whose agent the calls are made as.
     pub agent_of: Option<ThreadName>,
 }
 
+/// Sends the name in the controller's certificate to the controller's address.
+struct Towards(String);
+
+impl Resolve for Towards {
+    fn resolve(&self, _: Name) -> Resolving {
+        let found = tokio::net::lookup_host(self.0.clone());
+        Box::pin(async { Ok(Box::new(found.await?) as Addrs) })
+    }
+}
+
 impl Client {
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            home: Home::from_environment()?,
-            http: reqwest::Client::builder().no_proxy().build()?,
-            agent_of: thread_of_environment()?,
-        })
+        let home = Home::from_environment()?;
+        Self::through(home.clone(), stored::load(&home.login_file())?)
     }
 
-    /// `None` while no controller runs: its port may then be another program's, which must not get
-    /// the credential.
+    pub fn through(home: Home, login: Option<Login>) -> Result<Self> {
+        let http = reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_DEADLINE);
+        let http = match &login {
+            Some(Login { token, .. }) => http
+                .tls_backend_preconfigured(tls::trusting(&token.authority)?.with_no_client_auth())
+                .dns_resolver(Towards(token.controller.clone())),
+            // Reading the system's CAs would slow every call.
+            None => http.tls_certs_only([]),
+        };
+        Ok(Self { home, login, http: http.build()?, agent_of: thread_of_environment()? })
+    }
+
+    /// The way to this home's own controller, if that is a service.
+    pub fn service(&self) -> Option<&Token> {
+        self.login.as_ref().filter(|login| login.is_own_service).map(|login| &login.token)
+    }
+
+    /// The way to the controller, if that is another home's.
+    pub fn elsewhere(&self) -> Option<&Token> {
+        self.login.as_ref().filter(|login| !login.is_own_service).map(|login| &login.token)
+    }
+
+    pub fn require_own(&self) -> Result<(), Failure> {
+        let Some(token) = self.elsewhere() else { return Ok(()) };
+        Err(Failure::refused(
+            format!("this home is logged in to the controller at {}", token.controller),
+            "Run this on the controller's machine, or run `bb-box logout` first.",
+        ))
+    }
+
+    /// `None` while the home's controller does not run: its port may then be another program's, which
+    /// must not get the credential. Over TLS the certificate sees to that.
     fn post(&self, path: &str) -> Result<Option<RequestBuilder>> {
-        if Daemon::Controller.pid(&self.home)?.is_none() {
-            return Ok(None);
-        }
-        let file: Option<ClientFile> = stored::load(&self.home.client_file())?;
+        let file = match &self.login {
+            Some(Login { token, .. }) => Some(ClientFile {
+                url: format!("https://{}", tls::CONTROLLER_NAME),
+                credential: token.secret.clone(),
+            }),
+            None if Daemon::Controller.pid(&self.home)?.is_none() => None,
+            None => stored::load(&self.home.client_file())?,
+        };
         let request = file.map(|file| self.http.post(file.url + path).bearer_auth(file.credential));
         Ok(request.map(|request| self.as_caller(request)))
+    }
+
+    fn no_answer(&self, error: reqwest::Error) -> Failure {
+        let cause = anyhow::Error::new(error.without_url());
+        let (place, next) = match self.elsewhere() {
+            Some(token) => (
+                format!(" at {}", token.controller),
+                "See that it runs, and that `bb-box host listen` there shows this address.",
+            ),
+            None => (String::new(), "Run `bb-box up`, then try again."),
+        };
+        Failure::later(
+            format!("the controller{place} did not answer: {}", cause.root_cause()),
+            next,
+        )
     }
 
     fn as_caller(&self, request: RequestBuilder) -> RequestBuilder {
@@ -69,11 +130,11 @@ impl Client {
         call: &impl Serialize,
     ) -> Result<R> {
         let request = self.post(path)?.ok_or_else(|| self.not_running())?;
-        Ok(exchange(request, call).await.map_err(no_answer)??)
+        Ok(exchange(request, call).await.map_err(|error| self.no_answer(error))??)
     }
 
     /// Repeats a call until the controller answers it. `None` if it stays away.
-    async fn call_across_restarts<C: Call>(&self, call: &C) -> Result<Option<C::Reply>> {
+    pub async fn call_across_restarts<C: Call>(&self, call: &C) -> Result<Option<C::Reply>> {
         let mut away_since = None;
         while away_since.is_none_or(|since: Instant| since.elapsed() < RESTART_PATIENCE) {
             if let Some(request) = self.post(C::PATH)?
@@ -98,7 +159,6 @@ impl Client {
         request: OperationRequest,
         repeatable: &Repeatable,
     ) -> Result<Report> {
-        Daemon::Controller.pid(&self.home)?.ok_or_else(|| self.not_running())?;
         let key =
             repeatable.request.clone().unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));
         let id = OperationId::from_key(&key);
@@ -109,9 +169,16 @@ impl Client {
             );
             Failure::later("the controller stopped answering, so the outcome is not known", next)
         };
-        let mut standing = self
-            .call_across_restarts(&Begin { id: id.clone(), request, fingerprint: None })
-            .await?;
+        let begin = Begin { id: id.clone(), request, fingerprint: None };
+        let first = self.post(Begin::PATH)?.ok_or_else(|| self.not_running())?;
+        let mut standing = match exchange(first, &begin).await {
+            Ok(answer) => Some(answer?),
+            // Nothing was sent, so nothing has begun.
+            Err(error) if error.is_connect() && self.login.is_some() => {
+                return Err(self.no_answer(error).into());
+            }
+            Err(_) => self.call_across_restarts(&begin).await?,
+        };
         let mut seen = None;
         loop {
             match standing.ok_or_else(unknown)? {
@@ -133,11 +200,11 @@ impl Client {
             .ok_or_else(|| self.not_running())?
             .send()
             .await
-            .map_err(no_answer)?;
+            .map_err(|error| self.no_answer(error))?;
         if !response.status().is_success() {
-            return Err(refusal_in(response).await.map_err(no_answer)?.into());
+            return Err(refusal_in(response).await.map_err(|error| self.no_answer(error))?.into());
         }
-        Ok(response.bytes().await.map_err(no_answer)?.into())
+        Ok(response.bytes().await.map_err(|error| self.no_answer(error))?.into())
     }
 
     pub async fn open(&self, call: &OpenSession) -> Result<reqwest::Upgraded> {
@@ -145,9 +212,9 @@ impl Client {
         let request = request
             .header(header::CONNECTION, "upgrade")
             .header(header::UPGRADE, OpenSession::PROTOCOL);
-        let response = request.json(call).send().await.map_err(no_answer)?;
+        let response = request.json(call).send().await.map_err(|error| self.no_answer(error))?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Err(refusal_in(response).await.map_err(no_answer)?.into());
+            return Err(refusal_in(response).await.map_err(|error| self.no_answer(error))?.into());
         }
         response.upgrade().await.context("cannot open the session")
     }
@@ -174,12 +241,4 @@ async fn exchange<R: DeserializeOwned>(
 
 async fn refusal_in(response: Response) -> reqwest::Result<Failure> {
     response.json().await
-}
-
-fn no_answer(error: reqwest::Error) -> Failure {
-    let cause = anyhow::Error::new(error.without_url());
-    Failure::later(
-        format!("the controller did not answer: {}", cause.root_cause()),
-        "Run `bb-box up`, then try again.",
-    )
 }

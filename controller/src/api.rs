@@ -11,7 +11,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Extension, Json, Router};
-use bb_box_protocol::api::{BACKUP_PATH, Call, MCP_PATH, OpenSession, THREAD_HEADER, openapi};
+use bb_box_protocol::api::{
+    BACKUP_PATH, Call, MCP_PATH, METRICS_PATH, OpenSession, THREAD_HEADER, openapi,
+};
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::session;
 use serde::de::DeserializeOwned;
@@ -24,11 +26,7 @@ pub const BODY_LIMIT: usize = 4 << 20;
 
 type Shared = Arc<Controller>;
 
-pub async fn serve(
-    controller: &Shared,
-    listener: std::net::TcpListener,
-    credential: String,
-) -> Result<()> {
+pub fn router(controller: &Shared, credential: String) -> Router {
     let routes = Routes(Router::new())
         .add_for_agents_too(|controller, caller, call| async move {
             controller.status(&caller, call).await
@@ -76,18 +74,27 @@ pub async fn serve(
         .add(|controller, call| async move { controller.prepare_machine(call).await })
         .add(|controller, call| async move { controller.abandon_machine(call).await })
         .add(|controller, call| async move { controller.remove_machine(call).await })
+        .add(|controller, call| async move { controller.add_host(call).await })
+        .add(|controller, call| async move { controller.list_hosts(call).await })
+        .add(|controller, call| async move { controller.drain_host(call).await })
+        .add(|controller, call| async move { controller.remove_host(call).await })
+        .add(|controller, call| async move { controller.listen(call).await })
+        .add(|controller, call| async move { controller.add_remote(call).await })
+        .add(|controller, call| async move { controller.list_remotes(call).await })
+        .add(|controller, call| async move { controller.remove_remote(call).await })
         .add(|controller, call| async move { controller.issue_credential(call).await })
         .add(|controller, call| async move { controller.list_credentials(call).await })
         .add(|controller, call| async move { controller.revoke_credentials(call).await });
-    let router = routes
+    routes
         .0
         .route(OpenSession::PATH, post(open_session))
         .route(BACKUP_PATH, post(backup))
         .route_service(MCP_PATH, crate::tools::mcp::over_http(controller))
+        .route(METRICS_PATH, get(metrics))
         .fallback(async || {
             refusal(Failure::not_found(
                 "the controller has no such call",
-                "Restart it with `bb-box down` and `bb-box up`.",
+                "It may be older than this program. Upgrade it, and restart it with `bb-box down` and `bb-box up`.",
             ))
         })
         .layer(middleware::from_fn_with_state(
@@ -95,8 +102,11 @@ pub async fn serve(
             require_credential,
         ))
         .route(openapi::PATH, get(async || Json(openapi::document())))
-        .with_state(Arc::clone(controller));
+        .with_state(Arc::clone(controller))
+}
 
+/// Without TLS, so only for loopback.
+pub async fn serve(router: Router, listener: std::net::TcpListener) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?
         .tap_io(|stream| drop(stream.set_nodelay(true)));
@@ -154,7 +164,8 @@ async fn require_credential(
     let token =
         text(header::AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
     let admitted = text(THREAD_HEADER).map(str::parse).transpose().and_then(|acting_for| {
-        controller.admit_caller(token.unwrap_or_default(), &persons, acting_for).transpose()
+        let path = request.uri().path();
+        controller.admit_caller(token.unwrap_or_default(), &persons, path, acting_for).transpose()
     });
     let pass = match admitted {
         Ok(Some(pass)) => pass,
@@ -171,7 +182,7 @@ async fn require_credential(
 fn unauthorized() -> Response {
     let failure = Failure::refused(
         "the call has no valid credential",
-        "Send one as a bearer token: from `bb-box credential issue`, or the home's controller/client.json.",
+        "Send one as a bearer token: from `bb-box remote add` or `credential issue`, or the home's controller/client.json.",
     );
     (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Json(failure))
         .into_response()
@@ -210,6 +221,17 @@ async fn backup(State(controller): State<Shared>, Extension(pass): Extension<Pas
     archive.map_or_else(
         |error| refusal(error.into()),
         |bytes| ([(header::CONTENT_TYPE, "application/x-tar")], bytes).into_response(),
+    )
+}
+
+async fn metrics(State(controller): State<Shared>, Extension(pass): Extension<Pass>) -> Response {
+    let text = async {
+        pass.caller.require_person()?;
+        controller.metrics().await
+    };
+    text.await.map_or_else(
+        |error| refusal(error.into()),
+        |text| ([(header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)], text).into_response(),
     )
 }
 

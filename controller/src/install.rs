@@ -1,19 +1,26 @@
 //! What makes this install itself: its ID, its CA, its ports and the person's credential. It is kept
 //! outside the database, so that losing the records loses none of it.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{ClientFile, LOCAL_HOST};
+use bb_box_protocol::host::enrol::Enrolment;
 use bb_box_protocol::host::home::{Home, claim_folder};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::host::tls::{CONTROLLER_NAME, Credentials, Enrolment, HOST_SUFFIX};
-use bb_box_protocol::model::InstallId;
+use bb_box_protocol::host::tls::{CONTROLLER_NAME, Credentials, HOST_SUFFIX};
+use bb_box_protocol::model::{Digest, HostName, InstallId};
+use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::listeners::Port;
+
+/// Below the range from which systems give out ports for outgoing connections.
+const LINK_PORTS: std::ops::Range<u16> = 20_000..32_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,27 +36,52 @@ pub struct Install {
     link_port: u16,
 }
 
+/// On loopback.
 pub struct Sockets {
     pub api: TcpListener,
-    pub link: UdpSocket,
+    pub link: Port,
+}
+
+/// A host's public key, as its agent sent it.
+pub struct HostKey(pub Vec<u8>);
+
+impl PublicKeyData for HostKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl HostKey {
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.subject_public_key_info())
+    }
 }
 
 impl Install {
     /// Loads or makes the install, binds its ports, and writes the files that say where they are.
-    pub fn open(home: &Home) -> Result<(Self, Sockets)> {
+    /// `keep_ports` is for a controller whose agent and clients cannot read those files.
+    pub fn open(home: &Home, keep_ports: bool) -> Result<(Self, Sockets)> {
         let path = home.controller().join("install.json");
         claim_folder(&home.controller(), &path)?;
         let mut install = stored::load(&path)?.map_or_else(Self::generate, Ok)?;
 
         // The last run's ports if they are free, so that agents and clients find them again.
-        let at = |port: u16| (Ipv4Addr::LOCALHOST, port);
+        let at = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
+        let mut link = Port::bind(at(install.link_port));
+        for _ in 0..if keep_ports { 0 } else { 32 } {
+            link = link.or_else(|_| Port::bind(at(rand::random_range(LINK_PORTS))));
+        }
         let sockets = Sockets {
+            link: link?,
             api: TcpListener::bind(at(install.api_port))
                 .or_else(|_| TcpListener::bind(at(0)))
                 .context("cannot listen on loopback")?,
-            link: UdpSocket::bind(at(install.link_port)).or_else(|_| UdpSocket::bind(at(0)))?,
         };
-        let (api, link) = (sockets.api.local_addr()?, sockets.link.local_addr()?);
+        let (api, link) = (sockets.api.local_addr()?, sockets.link.address);
         (install.api_port, install.link_port) = (api.port(), link.port());
 
         stored::save(&path, &install)?;
@@ -59,30 +91,31 @@ impl Install {
         )?;
         let enrolment = Enrolment {
             install: install.id.clone(),
-            controller: link,
+            controller: link.to_string(),
             credentials: install.local_agent.clone(),
+            renewal: None,
         };
         stored::save(&home.local_enrolment(), &enrolment)?;
         Ok((install, sockets))
     }
 
+    /// Returns a certificate in PEM.
+    pub fn certify(&self, host: &HostName, key: &HostKey, until: Timestamp) -> Result<String> {
+        let mut params = leaf(format!("{host}{HOST_SUFFIX}"), ExtendedKeyUsagePurpose::ClientAuth)?;
+        let seconds = std::time::Duration::from_secs(until.as_second().try_into()?);
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + seconds;
+        let issuer = Issuer::new(authority(&self.id), KeyPair::from_pem(&self.authority_key)?);
+        Ok(params.signed_by(key, &issuer)?.pem())
+    }
+
     fn generate() -> Result<Self> {
         let id = InstallId::random(&mut rand::rng());
-        let key = KeyPair::generate()?;
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, format!("BB Box install {id}"));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let (key, params) = (KeyPair::generate()?, authority(&id));
         let authority = params.self_signed(&key)?.pem();
         let issuer = Issuer::from_params(&params, &key);
-
-        // One purpose each, so that an agent cannot pose as the controller.
         let issue = |name: String, purpose: ExtendedKeyUsagePurpose| -> Result<Credentials> {
             let key = KeyPair::generate()?;
-            let mut params = CertificateParams::new([name.clone()])?;
-            params.distinguished_name.push(DnType::CommonName, name);
-            params.extended_key_usages = vec![purpose];
-            let certificate = params.signed_by(&key, &issuer)?.pem();
+            let certificate = leaf(name, purpose)?.signed_by(&key, &issuer)?.pem();
             Ok(Credentials { authority: authority.clone(), certificate, key: key.serialize_pem() })
         };
         let secret = || hex::encode(rand::random::<[u8; 32]>());
@@ -97,7 +130,23 @@ impl Install {
             )?,
             authority_key: key.serialize_pem(),
             api_port: 0,
-            link_port: 0,
+            link_port: rand::random_range(LINK_PORTS),
         })
     }
+}
+
+fn authority(id: &InstallId) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("BB Box install {id}"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+/// One purpose each, so that an agent cannot pose as the controller.
+fn leaf(name: String, purpose: ExtendedKeyUsagePurpose) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new([name.clone()])?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.extended_key_usages = vec![purpose];
+    Ok(params)
 }

@@ -11,14 +11,18 @@ mod bb;
 mod config;
 mod costs;
 mod doctor;
+mod fleet;
 pub mod hosts;
 mod install;
+mod listeners;
+mod metrics;
 mod operations;
 pub mod program;
 mod queries;
 mod records;
 mod rules;
 mod sagas;
+mod service;
 mod sessions;
 mod sweep;
 pub mod tools;
@@ -36,7 +40,10 @@ use rand::rngs::StdRng;
 pub use self::access::Caller;
 use self::access::Credentials;
 use self::config::ConfigFile;
+use self::fleet::FleetFile;
 use self::hosts::Hosts;
+use self::listeners::OutsidePort;
+use self::metrics::Timings;
 use self::operations::Underway;
 use self::records::Database;
 use self::sessions::Sessions;
@@ -53,6 +60,9 @@ pub struct Controller {
     database: Database,
     config: ConfigFile,
     credentials: Credentials,
+    fleet: FleetFile,
+    outside: OutsidePort,
+    timings: Timings,
     hosts: Hosts,
     underway: Underway,
     sessions: Sessions,
@@ -71,11 +81,15 @@ impl Controller {
         create_private_folder(&home.controller())?;
         let database = Database::open(&home.database())?;
         let run = database.write(|records| records.begin_run(0))?;
+        let fleet = FleetFile::open(home.controller().join("fleet.json"))?;
         let controller = Arc::new(Self {
             install,
             database,
             config: ConfigFile::open(home.controller().join("config.json"))?,
             credentials: Credentials::open(home.controller().join("credentials.json"))?,
+            outside: OutsidePort::new(fleet.current().outside.clone()),
+            fleet,
+            timings: Timings::default(),
             hosts: Hosts::new(run),
             underway: Underway::default(),
             sessions: Sessions::default(),

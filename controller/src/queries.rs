@@ -97,7 +97,7 @@ impl Controller {
                 tokio::time::timeout(AGENT_DEADLINE, self.hosts.when_one_is(is_awaited)).await
         {
             host.swept().await;
-            self.underway.until_quiet(REVIVAL_DEADLINE).await;
+            self.underway.until_quiet(|name| *name == host.name, REVIVAL_DEADLINE).await;
         }
         let hosts = self.hosts.all().into_iter().map(|host| HostView {
             name: host.name.clone(),

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bb_box_backends::{Backend, providers};
-use bb_box_protocol::model::{BackendId, InstallId};
+use bb_box_protocol::model::{BackendId, Bytes, InstallId};
 use bb_box_protocol::wire::command::Envelope;
 use bb_box_protocol::wire::frame::{self, Duplex};
-use bb_box_protocol::wire::link::{Delivery, Event, Hello, Reply, Request, Welcome};
+use bb_box_protocol::wire::link::{Delivery, Event, Hello, Reply, Request, Vitals, Welcome};
 use bb_box_protocol::wire::roster::Roster;
 use bb_box_protocol::wire::{handshake, session};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
+use tracing::Instrument;
 
 use crate::backends::Backends;
 use crate::commands::{Approach, Commands, Ticket};
@@ -46,6 +47,7 @@ impl Agent {
         *self.reported.lock() = Some(roster.clone());
         let hello = Hello {
             pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
             last_run: self.commands.last_run(),
             types: providers().into_iter().map(|provider| provider.described).collect(),
             roster,
@@ -83,9 +85,11 @@ impl Agent {
     /// Serves one stream that the controller opened.
     pub async fn answer(&self, mut stream: Box<dyn Duplex>) -> Result<()> {
         let reply = match frame::read(&mut stream).await? {
-            Request::Command { run, envelope, delivery } => {
-                Ok(self.follow(run, *envelope, delivery, &mut stream).await?)
+            Request::Command { run, operation, envelope, delivery } => {
+                let span = tracing::info_span!("operation", id = %operation);
+                Ok(self.follow(run, *envelope, delivery, &mut stream).instrument(span).await?)
             }
+            Request::Vitals => self.vitals().map(Reply::Vitals),
             Request::Acknowledge(id) => return self.commands.acknowledge(id),
             Request::Inventory(backend) => {
                 self.commands.until_orphans_end().await;
@@ -132,6 +136,17 @@ impl Agent {
         };
         Ok(frame::write(&mut stream, &reply.unwrap_or_else(|error| Reply::Failed(error.into())))
             .await?)
+    }
+
+    fn vitals(&self) -> Result<Vitals> {
+        let mut system = sysinfo::System::new()?;
+        system.refresh_memory();
+        Ok(Vitals {
+            now: jiff::Timestamp::now(),
+            memory: Bytes(system.total_memory()),
+            available_memory: Bytes(system.available_memory()),
+            orphans: self.commands.orphans().try_into()?,
+        })
     }
 
     /// Passes on the command's progress, and returns its last reply.

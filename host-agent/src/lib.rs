@@ -4,10 +4,13 @@
 mod agent;
 mod backends;
 mod commands;
+mod enrol;
 mod journal;
 mod link;
 mod perform;
 pub mod program;
+mod service;
+mod setup;
 mod state;
 
 pub use agent::Agent;

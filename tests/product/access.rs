@@ -3,15 +3,14 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 
 use bb_box_protocol::api::{Call as _, ClientFile, ListBoxes, OpenSession};
+use bb_box_protocol::host::enrol::Enrolment;
 use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::stored;
-use bb_box_protocol::host::tls::{self, Credentials, Enrolment};
+use bb_box_protocol::host::tls::{self, Credentials};
 use bb_box_protocol::wire::handshake;
 use bb_box_tests::{Call, Rig, cases, enter_own_network, tool};
-use quinn::crypto::rustls::QuicClientConfig;
 
 struct Installs {
     own: Rig,
@@ -41,8 +40,9 @@ fn client_file(rig: &Rig) -> ClientFile {
 fn greet(controller: &Enrolment, config: quinn::ClientConfig) -> Result<(), String> {
     let exchange = async {
         let endpoint = quinn::Endpoint::client(([127, 0, 0, 1], 0).into())?;
-        let connection =
-            endpoint.connect_with(config, controller.controller, tls::CONTROLLER_NAME)?.await?;
+        let connection = endpoint
+            .connect_with(config, controller.controller.parse()?, tls::CONTROLLER_NAME)?
+            .await?;
         let greeted =
             async { handshake::exchange(&mut tls::joined(connection.open_bi().await?)).await };
         match greeted.await {
@@ -62,19 +62,10 @@ fn the_link_refuses_a_peer_without_the_installs_certificate(Installs { own, othe
     let refusal = greet(&own, foreign.client_config().unwrap()).unwrap_err();
     assert!(refusal.contains("aborted by peer") && refusal.contains("UnknownIssuer"), "{refusal}");
 
-    let mut anonymous = rustls::ClientConfig::builder_with_provider(tls::provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .unwrap()
-        .with_root_certificates(own.credentials.roots().unwrap())
-        .with_no_client_auth();
-    anonymous.alpn_protocols = vec![tls::ALPN.to_vec()];
-    let anonymous =
-        quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(anonymous).unwrap()));
+    let anonymous = tls::trusting(&own.credentials.pin().unwrap()).unwrap().with_no_client_auth();
+    let anonymous = tls::over_quic(anonymous, tls::ALPN).unwrap();
     let refusal = greet(&own, anonymous).unwrap_err();
-    assert!(
-        refusal.contains("aborted by peer") && refusal.contains("no certificates"),
-        "{refusal}"
-    );
+    assert!(refusal.contains("closed by peer") && refusal.contains("no certificates"), "{refusal}");
 }
 
 fn an_agent_refuses_another_installs_controller(Installs { own, other }: &Installs) {

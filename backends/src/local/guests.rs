@@ -13,7 +13,7 @@ use bb_box_protocol::wire::guest::{Reply, Request};
 use bb_box_protocol::wire::link::Usage;
 use bb_box_protocol::wire::session::Session;
 
-use super::container::{Container, Stage};
+use super::container::{Container, Ending, Stage};
 use super::storage::{Disk, Storage};
 use super::{Local, network};
 use crate::{Guests, Progress, blocking, guest_client};
@@ -138,7 +138,7 @@ impl Guests for Local {
         match manner {
             StopManner::AtOnce => container.kill().await,
             StopManner::Shutdown => {
-                container.shut_down().await?;
+                container.shut_down(Ending::PowerOff).await?;
                 self.with_storage(Storage::flush).await
             }
         }

@@ -73,6 +73,13 @@ impl Local {
         Ok(Self { abilities: abilities(&storage)?, storage, network, containers, _upkeep: upkeep })
     }
 
+    /// Shuts the boxes down and lets go of the pool, as the host itself shuts down.
+    pub async fn halt(install: &InstallId) -> Result<()> {
+        let halted = container::halt_all(install).await;
+        rustix::fs::sync();
+        halted.and(site::unmount(install))
+    }
+
     /// Removes all that this install made on the host, with every box and snapshot.
     pub async fn purge(install: &InstallId, state: &Path, settings: &Settings) -> Result<()> {
         if site::other_state(install, state).is_some() {

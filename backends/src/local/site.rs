@@ -120,8 +120,12 @@ impl Site {
     }
 
     pub fn containers(&self) -> PathBuf {
-        self.folder.join("private/containers")
+        containers_of(&self.install)
     }
+}
+
+pub fn containers_of(install: &InstallId) -> PathBuf {
+    run_folder(install).join("private/containers")
 }
 
 /// The name of the install's cgroup, firewall table, and folder on a person's filesystem.

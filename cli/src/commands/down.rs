@@ -3,8 +3,7 @@ use std::fs;
 use anyhow::Result;
 use bb_box_protocol::api::{BoxView, ListBoxes, ListSnapshots, SnapshotView};
 use bb_box_protocol::host::daemon::Daemon;
-use bb_box_protocol::host::database;
-use bb_box_protocol::host::home::{Home, if_present};
+use bb_box_protocol::host::home::Home;
 use bb_box_protocol::model::Failure;
 use serde::Serialize;
 use serde_json::json;
@@ -35,10 +34,12 @@ struct Contents {
 
 impl Down {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        client.require_own()?;
         let home = Home::from_environment()?;
         let is_a_home = [
             home.controller().join("install.json"),
             home.agent(),
+            home.login_file(),
             Daemon::Controller.lock_file(&home),
         ]
         .iter()
@@ -54,12 +55,17 @@ impl Down {
         }
         let action: &[&str] = match (self.purge, self.delete_kept) {
             (false, _) => &["stop"],
-            (true, false) => &["purge"],
-            (true, true) => &["purge", "--delete-kept"],
+            (true, false) => &["uninstall", "--purge", "--yes"],
+            (true, true) => &["uninstall", "--purge", "--yes", "--delete-kept"],
         };
-        let needs_root =
-            if self.purge { home.agent().exists() } else { Daemon::Agent.pid(&home)?.is_some() };
-        if needs_root && let status @ 1.. = as_root(&home, action, &[])? {
+        let is_service = client.service().is_some();
+        let needs_root = is_service
+            || if self.purge { home.agent().exists() } else { Daemon::Agent.pid(&home)?.is_some() };
+        if needs_root && let status @ 1.. = as_root(Daemon::Agent, &home, action, &[])? {
+            return Ok(status);
+        }
+        let action = if self.purge { "uninstall" } else { "stop" };
+        if is_service && let status @ 1.. = as_root(Daemon::Controller, &home, &[action], &[])? {
             return Ok(status);
         }
         Daemon::Controller.stop(&home)?;
@@ -103,7 +109,7 @@ impl Down {
 
 /// Only the controller can read the records, so one that is not running is started for this.
 async fn contents(client: &Client, home: &Home) -> Result<Contents> {
-    let was_down = Daemon::Controller.pid(home)?.is_none();
+    let was_down = client.service().is_none() && Daemon::Controller.pid(home)?.is_none();
     if was_down {
         Daemon::Controller.spawn(home).map_err(|error| Failure {
             next: "To purge without knowing what goes, give --yes --delete-kept.".to_owned(),
@@ -120,17 +126,10 @@ async fn contents(client: &Client, home: &Home) -> Result<Contents> {
 
 /// The home may be a folder that holds other things, which stay.
 fn remove_own_files(home: &Home) -> Result<()> {
-    let database =
-        [database::files(&home.database()).into(), database::damaged_files(&home.database())?]
-            .concat();
-    let of_daemons = [Daemon::Controller, Daemon::Agent]
-        .map(|daemon| [daemon.log_file(home), daemon.lock_file(home)]);
-    for file in database.iter().chain(of_daemons.as_flattened()) {
-        if_present(fs::remove_file(file))?;
+    if home.path().exists() {
+        home.remove_controller_files()?;
     }
-    if home.controller().join("install.json").exists() {
-        fs::remove_dir_all(home.controller())?;
-    }
+    [Daemon::Controller, Daemon::Agent].iter().try_for_each(|daemon| daemon.remove_files(home))?;
     fs::remove_dir(home.path()).ok();
     Ok(())
 }

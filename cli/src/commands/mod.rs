@@ -7,11 +7,15 @@ mod copy;
 mod credential;
 mod down;
 mod forward;
+mod host;
 mod inspect;
 mod lifecycle;
 mod machines;
+mod manuals;
 mod mcp;
+mod remote;
 mod run;
+mod service;
 mod snapshot;
 mod up;
 mod upkeep;
@@ -32,6 +36,9 @@ pub enum Command {
     Up(up::Up),
     /// Stop the controller and the agent. Boxes keep running.
     Down(down::Down),
+    /// Run the controller and the local agent as systemd services, or stop doing so.
+    #[command(subcommand)]
+    Service(service::Service),
     /// Make a new box. It returns when the box is ready for commands.
     Acquire(acquire::Acquire),
     /// Run a command in a box, as the user `box`.
@@ -89,8 +96,18 @@ pub enum Command {
     /// Issue, list and revoke credentials for threads' agents.
     #[command(subcommand)]
     Credential(credential::Credential),
+    /// Add, list, drain and remove hosts.
+    #[command(subcommand)]
+    Host(host::Host),
+    /// Let the CLI on another machine, or Prometheus, use this controller.
+    #[command(subcommand)]
+    Remote(remote::Remote),
+    /// Use a controller on another machine from now on.
+    Login(remote::Login),
+    /// Stop using the controller on another machine.
+    Logout,
     /// Check the install, with a fix for each finding. It exits with 1 if a check fails.
-    Doctor,
+    Doctor(upkeep::Doctor),
     /// Compare the records with the hosts now, and finish what is due.
     Sweep(upkeep::Sweep),
     /// Show what has happened to all boxes.
@@ -99,6 +116,10 @@ pub enum Command {
     ///
     /// To use the file, run `bb-box down`, unpack it into BB_BOX_HOME, and run `bb-box up`.
     Backup(upkeep::Backup),
+    /// Print a shell's completions.
+    Completions(manuals::Completions),
+    /// Write the man pages of all three programs.
+    ManPages(manuals::ManPages),
 }
 
 impl Command {
@@ -137,7 +158,14 @@ impl Command {
             Self::Enrol(command) => command.run(ui, client).await,
             Self::Plugin(command) => command.run(client).await,
             Self::Credential(command) => command.run(ui, client).await,
-            Self::Doctor => upkeep::doctor(ui, client).await,
+            Self::Service(command) => command.run(ui, client).await,
+            Self::Host(command) => command.run(ui, client).await,
+            Self::Remote(command) => command.run(ui, client).await,
+            Self::Login(command) => command.run(ui, client).await,
+            Self::Logout => remote::logout(ui, client),
+            Self::Completions(command) => command.run(),
+            Self::ManPages(command) => command.run(),
+            Self::Doctor(command) => command.run(ui, client).await,
             Self::Sweep(command) => command.run(ui, client).await,
             Self::Events(command) => command.run(ui, client).await,
             Self::Backup(command) => command.run(ui, client).await,

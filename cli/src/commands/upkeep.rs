@@ -6,24 +6,33 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bb_box_protocol::api::{self, CheckStatus, Examine, Finding, LogEntry, ReadEvents};
 use bb_box_protocol::host::home::write_private;
-use bb_box_protocol::model::{Failure, Printable, ThreadName};
+use bb_box_protocol::model::{Failure, FailureKind, HostName, Printable, ThreadName};
 
 use crate::client::Client;
 use crate::ui::{self, Ui};
 
-pub async fn doctor(ui: &Ui, client: &Client) -> Result<u8> {
-    let findings = client.call(&Examine {}).await.unwrap_or_else(|error| {
-        let Failure { message, next, .. } = error.into();
-        let (id, name) = ("controller".to_owned(), "Controller".to_owned());
-        vec![Finding {
-            id,
-            name,
-            status: CheckStatus::Fail,
-            detail: message,
-            fix: Some(next),
-            host: None,
-        }]
-    });
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Check only this host.
+    #[arg(long)]
+    host: Option<HostName>,
+}
+
+impl Doctor {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        let findings = match client.call(&Examine { host: self.host }).await.map_err(Failure::from)
+        {
+            Ok(findings) => findings,
+            Err(failure) if failure.kind == FailureKind::NotFound => return Err(failure.into()),
+            Err(Failure { message, next, .. }) => {
+                vec![Finding::fail("controller", "Controller", message, next)]
+            }
+        };
+        report(ui, &findings)
+    }
+}
+
+fn report(ui: &Ui, findings: &[Finding]) -> Result<u8> {
     let rows = findings.iter().flat_map(|finding| {
         let name = finding
             .host

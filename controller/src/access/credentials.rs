@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use aws_lc_rs::hmac;
 use bb_box_protocol::api::{
-    BoxState, CredentialView, IssueCredential, IssuedCredential, ListCredentials, RevokeCredentials,
+    BoxState, CredentialView, IssueCredential, IssuedCredential, ListCredentials, METRICS_PATH,
+    RevokeCredentials,
 };
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BoxKey, BoxLabel, CredentialId, Digest, Failure, ThreadName};
@@ -33,7 +34,7 @@ struct Stored {
 pub struct Credentials {
     path: PathBuf,
     stored: Mutex<Stored>,
-    revoked: Notify,
+    pub revoked: Notify,
 }
 
 /// A caller whose credential was good when the call came.
@@ -93,12 +94,15 @@ impl Controller {
         &self,
         token: &str,
         persons: &str,
+        path: &str,
         acting_for: Option<ThreadName>,
     ) -> Option<Result<Pass, Failure>> {
-        if is_same(token, persons) {
+        let is_remote = (self.fleet.current().remote_with(token))
+            .is_some_and(|remote| !remote.metrics_only || path == METRICS_PATH);
+        if is_same(token, persons) || is_remote {
             return Some(Ok(Pass {
                 caller: acting_for.map_or(Caller::Person, Caller::Agent),
-                token: None,
+                token: is_remote.then(|| token.to_owned()),
             }));
         }
         let caller = Caller::Agent(self.thread_of_token(token)?);
@@ -122,7 +126,11 @@ impl Controller {
     pub(crate) async fn when_revoked(&self, pass: &Pass) {
         loop {
             let revoked = self.credentials.revoked.notified();
-            if pass.token.as_ref().is_some_and(|token| self.thread_of_token(token).is_none()) {
+            let is_void = |token: &str| {
+                self.fleet.current().remote_with(token).is_none()
+                    && self.thread_of_token(token).is_none()
+            };
+            if pass.token.as_deref().is_some_and(is_void) {
                 return;
             }
             revoked.await;

@@ -122,6 +122,17 @@ impl Config {
 }
 
 impl ConfigFile {
+    /// So that a later host of that name gets no secret that was meant for this one.
+    pub fn forget_host(&self, host: &HostName) -> Result<()> {
+        self.update(|config| {
+            let mut backends: Vec<_> = config.placed.keys().cloned().collect();
+            backends.retain(|id| config.hosts_of(id).any(|other| other == host));
+            backends.iter().for_each(|id| config.remove_host(id, host));
+            config.revision += u64::from(!backends.is_empty());
+            Ok(())
+        })
+    }
+
     pub fn note_offers(&self, types: &[BackendType], roster: &Roster) -> Result<()> {
         self.update(|config| {
             config.types.extend(types.iter().map(|one| (one.name.clone(), one.clone())));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bb_box_protocol::api::Finding;
-use bb_box_protocol::model::{BackendId, Failure};
+use bb_box_protocol::model::{BackendId, Failure, HostName};
 use bb_box_protocol::wire::roster::Roster;
 use futures_util::future::join_all;
 
@@ -64,14 +64,23 @@ impl Controller {
         join_all(self.hosts.all().iter().map(|host| deliver(host))).await;
     }
 
-    /// What each backend says of itself, or only the one that is given.
-    pub(crate) async fn examine_backends(&self, only: Option<&BackendId>) -> Vec<Finding> {
+    /// What each backend says of itself, or only the one that is given, and only on one host.
+    pub(crate) async fn examine_backends(
+        &self,
+        only: Option<&BackendId>,
+        on: Option<&HostName>,
+    ) -> Vec<Finding> {
         let (config, hosts) = (self.config.current(), self.hosts.all());
         let mut places = Vec::new();
         for id in config.backends().filter(|id| only.is_none_or(|only| only == *id)) {
             let has_it = hosts.iter().filter(|host| host.runs(id)).map(|host| &host.name);
             let names: std::collections::BTreeSet<_> = config.hosts_of(id).chain(has_it).collect();
-            places.extend(names.into_iter().map(|name| (id, name)));
+            places.extend(
+                names
+                    .into_iter()
+                    .filter(|name| on.is_none_or(|on| on == *name))
+                    .map(|name| (id, name)),
+            );
         }
         let examine = async |id: &BackendId, name| {
             let checks = async { self.hosts.reach(name).await?.checks(id).await };

@@ -47,7 +47,7 @@ impl Controller {
         if let ConfigEdit::Backend(BackendEdit { id, examine: true, .. }) = &call.edit
             && !call.check
         {
-            changed.findings = self.examine_backends(Some(id)).await;
+            changed.findings = self.examine_backends(Some(id), None).await;
         }
         Ok(changed)
     }

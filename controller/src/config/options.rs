@@ -138,6 +138,11 @@ pub const RESERVE_DISK: Setting = setting(
     Shape::Whole(0, 0, 100_000),
     "GiB of its storage that must stay free for a new snapshot or box.",
 );
+pub const RESERVE_MEMORY: Setting = setting(
+    "backends.*.fields.reserve-memory-mib",
+    Shape::Whole(0, 0, 16_000_000),
+    "MiB of its host's memory that must be available for a new box.",
+);
 
 /// Stored and checked, for parts of the product that do not exist yet.
 const NOT_READ_YET: [Setting; 2] = [
@@ -173,7 +178,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
         &MEDIUM,
         &LARGE,
         &LARGEST,
-        &[BACKEND_ENABLED, BACKEND_LABEL, BACKEND_BOXES, RESERVE_DISK],
+        &[BACKEND_ENABLED, BACKEND_LABEL, BACKEND_BOXES, RESERVE_DISK, RESERVE_MEMORY],
     ];
     GROUPS.into_iter().flatten()
 }
@@ -196,7 +201,9 @@ impl Config {
             let mut own = vec![BACKEND_LABEL, BACKEND_ENABLED];
             own.extend(self.fields_of(id.as_str()).iter().map(Setting::of));
             let is_missing = |common: &Setting| self.declared(common, id.as_str()).is_none();
-            own.extend([BACKEND_BOXES, RESERVE_DISK].into_iter().filter(is_missing));
+            own.extend(
+                [BACKEND_BOXES, RESERVE_DISK, RESERVE_MEMORY].into_iter().filter(is_missing),
+            );
             settings.extend(own.iter().map(|option| (*option, id.to_string())));
             for host in self.hosts_of(id) {
                 settings.extend(own.iter().skip(1).map(|option| (*option, host_scope(id, host))));

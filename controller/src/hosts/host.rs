@@ -1,17 +1,21 @@
 //! One link to one agent.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use bb_box_protocol::api::Finding;
+use bb_box_protocol::api::{Finding, LOCAL_HOST};
 use bb_box_protocol::model::{
-    Abilities, BackendId, BoxId, CommandId, Failure, ForkSafety, HostName, Room,
+    Abilities, BackendId, BoxId, CommandId, Failure, ForkSafety, HostName, OperationId, Room,
 };
 use bb_box_protocol::wire::command::{Envelope, Outcome};
 use bb_box_protocol::wire::frame::{self, Duplex};
-use bb_box_protocol::wire::link::{Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage};
+use bb_box_protocol::wire::link::{
+    Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage, Vitals,
+};
 use bb_box_protocol::wire::roster::{Assignments, BackendState, Roster};
 use bb_box_protocol::wire::session::Session;
 use tokio::sync::watch;
@@ -26,6 +30,11 @@ pub trait Link: Send + Sync {
     async fn open(&self) -> io::Result<Box<dyn Duplex>>;
 
     fn close(&self);
+
+    /// The agent's address, and the round trip to it.
+    fn path(&self) -> Option<(SocketAddr, Duration)> {
+        None
+    }
 }
 
 pub struct Host {
@@ -39,13 +48,17 @@ pub struct Host {
     pub sweeps_asked: watch::Sender<u64>,
     pub sweeps_made: watch::Sender<u64>,
     pub last_sweep: parking_lot::Mutex<crate::sweep::Swept>,
+    last_rooms: parking_lot::Mutex<BTreeMap<BackendId, Room>>,
 }
 
 pub fn silent(name: &HostName) -> Failure {
-    Failure::later(
-        format!("the agent of the host {name} does not answer"),
-        "Start it with `bb-box up`, then try again.",
-    )
+    let next = match name.as_str() {
+        LOCAL_HOST => "Start it with `bb-box up`.",
+        _ => {
+            "See that the host is on and can reach the controller, and that its agent runs. The agent's log says why it has no link."
+        }
+    };
+    Failure::later(format!("the agent of the host {name} does not answer"), next)
 }
 
 impl Host {
@@ -61,12 +74,21 @@ impl Host {
             sweeps_asked,
             sweeps_made,
             last_sweep: Default::default(),
+            last_rooms: Default::default(),
         }
     }
 
     pub fn close(&self) {
         self.closed.cancel();
         self.link.close();
+    }
+
+    pub fn path(&self) -> Option<(SocketAddr, Duration)> {
+        self.link.path()
+    }
+
+    pub fn last_rooms(&self) -> BTreeMap<BackendId, Room> {
+        self.last_rooms.lock().clone()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -132,6 +154,7 @@ impl Host {
     /// An error means that the outcome is not known.
     pub async fn command(
         &self,
+        operation: &OperationId,
         envelope: &Envelope,
         delivery: Delivery,
         on_progress: impl Fn(String),
@@ -139,6 +162,7 @@ impl Host {
         let mut stream = self
             .send(&Request::Command {
                 run: self.run,
+                operation: operation.clone(),
                 envelope: Box::new(envelope.clone()),
                 delivery,
             })
@@ -194,7 +218,17 @@ impl Host {
 
     pub async fn room(&self, backend: &BackendId) -> Result<Room, Failure> {
         match self.ask(Request::Room(backend.clone()), READ_DEADLINE).await? {
-            (Reply::Room(room), _) => Ok(room),
+            (Reply::Room(room), _) => {
+                self.last_rooms.lock().insert(backend.clone(), room);
+                Ok(room)
+            }
+            _ => Err(silent(&self.name)),
+        }
+    }
+
+    pub async fn vitals(&self) -> Result<Vitals, Failure> {
+        match self.ask(Request::Vitals, READ_DEADLINE).await? {
+            (Reply::Vitals(vitals), _) => Ok(vitals),
             _ => Err(silent(&self.name)),
         }
     }

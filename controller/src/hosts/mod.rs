@@ -1,7 +1,6 @@
 //! The hosts that are connected now.
 
 mod host;
-pub(crate) mod quic;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -34,6 +33,8 @@ pub(crate) struct Hosts {
     run: AtomicU64,
     /// The hosts that this process has given its run number.
     welcomed: Mutex<BTreeSet<HostName>>,
+    /// Why a host's last try at a link failed, where that is known.
+    turned_away: Mutex<BTreeMap<HostName, Failure>>,
     started: Instant,
 }
 
@@ -44,6 +45,7 @@ impl Hosts {
             changed: Notify::new(),
             run: run.into(),
             welcomed: Mutex::default(),
+            turned_away: Mutex::default(),
             started: Instant::now(),
         }
     }
@@ -54,6 +56,16 @@ impl Hosts {
 
     pub fn if_online(&self, name: &HostName) -> Option<Arc<Host>> {
         self.online.lock().get(name).cloned()
+    }
+
+    pub fn turn_away(&self, name: &HostName, why: Failure) {
+        if self.turned_away.lock().insert(name.clone(), why.clone()).as_ref() != Some(&why) {
+            tracing::warn!("{why}");
+        }
+    }
+
+    pub fn why_away(&self, name: &HostName) -> Failure {
+        self.turned_away.lock().get(name).cloned().unwrap_or_else(|| host::silent(name))
     }
 
     fn change(&self, change: impl FnOnce(&mut Online)) {
@@ -85,12 +97,18 @@ impl Hosts {
         self.until(|hosts| (!hosts.get(&host.name).is_some_and(is_this)).then_some(())).await;
     }
 
-    /// Runs reads of the hosts, and again whenever an agent restarts under them.
-    pub async fn across_restarts<T, F: Future<Output = T>>(&self, read: impl Fn() -> F) -> T {
+    /// Runs reads of the hosts, and again whenever an agent that they rest on restarts under them.
+    pub async fn across_restarts<T, F: Future<Output = Result<T>>>(
+        &self,
+        read: impl Fn() -> F,
+        rests_on: fn(&T, &HostName) -> bool,
+    ) -> Result<T> {
         loop {
             let linked = self.all();
             let answer = read().await;
-            let Some(lost) = linked.iter().find(|host| host.is_closed()) else { return answer };
+            let matters = |host: &Host| answer.as_ref().map_or(true, |it| rests_on(it, &host.name));
+            let lost = linked.iter().find(|host| host.is_closed() && matters(host));
+            let Some(lost) = lost else { return answer };
             let back = self.when_one_is(|host| host.name == lost.name && !host.is_closed());
             if tokio::time::timeout(RECONNECT_GRACE, back).await.is_err() {
                 return answer;
@@ -102,7 +120,7 @@ impl Hosts {
     pub async fn reach(&self, name: &HostName) -> Result<Arc<Host>, Failure> {
         tokio::time::timeout_at(self.started + RECONNECT_GRACE, self.when_online(name))
             .await
-            .map_err(|_| host::silent(name))
+            .map_err(|_| self.why_away(name))
     }
 
     /// Waits for the first host, only just after a restart.
@@ -135,6 +153,7 @@ impl Controller {
             self.hosts.run.fetch_max(run, Ordering::Relaxed);
         }
         self.hosts.welcomed.lock().insert(name.clone());
+        self.hosts.turned_away.lock().remove(&name);
         let run = self.hosts.run.load(Ordering::Relaxed);
         let operations = self.database.read(|records| records.unfinished_operations())?;
         let pending = operations

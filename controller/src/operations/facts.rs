@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    AcquireRequest, BoxRef, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
+    BoxRef, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
 };
-use bb_box_protocol::model::{BackendId, BoxId, Failure};
+use bb_box_protocol::model::{BoxId, Failure, HostName};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{Obstacles, Usage};
-use futures_util::future::join_all;
 
 use super::holds::{self, Access};
 use crate::hosts::Host;
@@ -37,35 +36,20 @@ pub struct Planned {
     pub supersedes: Option<Operation>,
 }
 
-impl Offer {
-    pub async fn of(host: &Host, backend: &BackendId) -> Result<Self, Failure> {
-        let abilities = host.abilities(backend)?;
-        Ok(Self {
-            host: host.name.clone(),
-            backend: backend.clone(),
-            abilities,
-            room: host.room(backend).await?,
-        })
-    }
-
-    /// Counts what unfinished operations are about to use.
-    fn less_work_in_progress(&self, operations: &[Operation]) -> Self {
-        let mut offer = self.clone();
-        for operation in operations.iter().filter(|operation| {
-            operation.host == self.host && operation.pending.envelope.backend == self.backend
-        }) {
-            offer.room.used.0 = offer.room.used.0.saturating_add(operation.needs.bytes.0);
-            offer.room.account.iter_mut().for_each(|account| {
-                account.held = account.held.saturating_add(operation.needs.snapshots)
-            });
+impl HostFacts {
+    pub fn rest_on(&self, host: &HostName) -> bool {
+        match self {
+            Self::ForNewBox(offers) => {
+                offers.is_empty() || offers.iter().any(|offer| offer.host == *host)
+            }
+            Self::OfBox(facts) => facts.offer.host == *host,
         }
-        offer
     }
 }
 
 /// Until then, a host may hold names and keeps that the records do not know. The sweep's own
 /// requests must not wait for it.
-async fn first_sweep(host: &Host) {
+pub async fn first_sweep(host: &Host) {
     if *host.sweeps_made.borrow() == 0 {
         host.swept().await;
     }
@@ -103,8 +87,14 @@ impl Controller {
         if !matches!(change, Change::Upkeep { .. }) {
             first_sweep(&host).await;
         }
-        let (offer, obstacles) =
-            tokio::join!(Offer::of(&host, &record.backend), obstacles(&host, &record, change));
+        let offer = async {
+            match change {
+                Change::Fork(_) => self.offer_for_new_box(&host, &record.backend).await,
+                _ => Offer::of(&host, &record.backend).await,
+            }
+        };
+        // Together, as each costs a round trip.
+        let (offer, obstacles) = tokio::join!(offer, obstacles(&host, &record, change));
         let mut facts = BoxOnHost {
             id: record.id().clone(),
             offer: offer?,
@@ -140,28 +130,6 @@ impl Controller {
             _ => {}
         }
         Ok(HostFacts::OfBox(Box::new(facts)))
-    }
-
-    /// If no backend can make an offer, the first one's reason is the error.
-    async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>, Failure> {
-        let of_host = async |host: &Host| {
-            if !request.spare {
-                first_sweep(host).await;
-            }
-            let backends = match &request.backend {
-                Some(wanted) if host.runs(wanted) => vec![wanted.clone()],
-                _ => host.backends().into_iter().map(|(id, _)| id).collect(),
-            };
-            join_all(backends.iter().map(|backend| Offer::of(host, backend))).await
-        };
-        let hosts = self.hosts.reach_any().await;
-        let answers = join_all(hosts.iter().map(|host| of_host(host))).await.concat();
-        let offers: Vec<_> = answers.iter().flatten().cloned().collect();
-        let none = || Failure::refused("no host has an open backend", "See `bb-box backend list`.");
-        match offers.is_empty() && !hosts.is_empty() {
-            true => Err(answers.into_iter().find_map(Result::err).unwrap_or_else(none)),
-            false => Ok(offers),
-        }
     }
 
     /// Refuses if the box could not be taken and then forked now. Returns the box.
@@ -211,8 +179,13 @@ impl Controller {
         let operations = records.unfinished_operations()?;
         match (request, from_hosts) {
             (OperationRequest::Acquire(request), HostFacts::ForNewBox(offers)) => {
-                let offers: Vec<_> =
+                let mut offers: Vec<_> =
                     offers.iter().map(|offer| offer.less_work_in_progress(&operations)).collect();
+                // Again, now that the records are locked.
+                let fleet = self.fleet.current();
+                offers
+                    .iter_mut()
+                    .for_each(|offer| offer.draining = !fleet.takes_new_boxes(&offer.host));
                 let request = &rules::agent::own_acquire(caller, request)?;
                 let plan = rules::plan_acquire(
                     &offers,

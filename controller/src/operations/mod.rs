@@ -2,6 +2,7 @@
 
 mod facts;
 pub mod holds;
+mod offers;
 mod underway;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use bb_box_protocol::api::{
 use bb_box_protocol::model::{BoxId, Digest, Failure, OperationId};
 use bb_box_protocol::wire::link::Delivery;
 use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
 use self::facts::{HostFacts, Planned};
 pub use self::underway::Underway;
@@ -65,8 +67,10 @@ impl Controller {
     pub async fn check(&self, caller: &Caller, call: Check) -> Result<CheckedPlan> {
         loop {
             let changed = self.underway.next_change();
-            let from_hosts =
-                self.hosts.across_restarts(|| self.ask_hosts(caller, &call.request)).await?;
+            let from_hosts = self
+                .hosts
+                .across_restarts(|| self.ask_hosts(caller, &call.request), HostFacts::rest_on)
+                .await?;
             if let Some(planned) = self
                 .database
                 .read(|records| self.plan(caller, &call.request, &from_hosts, records))?
@@ -131,8 +135,10 @@ impl Controller {
     async fn launch(self: &Arc<Self>, caller: &Caller, call: Begin) -> Result<()> {
         while !self.database.read(|records| is_known(&call, records))? {
             let changed = self.underway.next_change();
-            let from_hosts =
-                self.hosts.across_restarts(|| self.ask_hosts(caller, &call.request)).await?;
+            let from_hosts = self
+                .hosts
+                .across_restarts(|| self.ask_hosts(caller, &call.request), HostFacts::rest_on)
+                .await?;
             if self.try_launch(caller, &call, &from_hosts)? {
                 break;
             }
@@ -231,8 +237,10 @@ impl Controller {
         delivery: Delivery,
         table: &mut underway::Table,
     ) {
-        let standing = table.add(&operation);
-        tokio::spawn(Runner { controller: Arc::clone(self), operation, standing }.run(delivery));
+        let (standing, abandoned) = table.add(&operation);
+        let span = tracing::info_span!("operation", id = %operation.id);
+        let runner = Runner { controller: Arc::clone(self), operation, standing };
+        tokio::spawn(abandoned.run_until_cancelled_owned(runner.run(delivery)).instrument(span));
     }
 
     pub async fn follow(&self, caller: &Caller, call: Follow) -> Result<Standing> {

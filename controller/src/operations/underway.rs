@@ -8,6 +8,7 @@ use bb_box_protocol::api::Standing;
 use bb_box_protocol::model::{BoxId, HostName, OperationId};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::hosts::Host;
 use crate::records::Operation;
@@ -35,16 +36,25 @@ struct Entry {
     standing: watch::Receiver<Standing>,
     /// Present while the runner waits to try a stuck step again. Dropping it ends the runner.
     wake: Option<oneshot::Sender<()>>,
+    abandoned: CancellationToken,
 }
 
 impl Table {
-    pub fn add(&mut self, operation: &Operation) -> watch::Sender<Standing> {
+    pub fn add(&mut self, operation: &Operation) -> (watch::Sender<Standing>, CancellationToken) {
         let (sender, standing) =
             watch::channel(Standing::Running { progress: operation.pending.progress.clone() });
         let (host, subject) = (operation.host.clone(), operation.saga.subject().clone());
         self.disturbed.entry(host.clone()).or_default().insert(subject.clone());
-        self.runners.insert(operation.id.clone(), Entry { host, subject, standing, wake: None });
-        sender
+        let abandoned = CancellationToken::new();
+        let entry = Entry { host, subject, standing, wake: None, abandoned: abandoned.clone() };
+        self.runners.insert(operation.id.clone(), entry);
+        (sender, abandoned)
+    }
+
+    /// Ends the runners that wait for a host which has been removed.
+    pub fn abandon(&mut self, host: &HostName) {
+        let of_host = self.runners.extract_if(.., |_, entry| entry.host == *host);
+        of_host.for_each(|(_, entry)| entry.abandoned.cancel());
     }
 
     pub fn parked(&self) -> Vec<OperationId> {
@@ -125,9 +135,12 @@ impl Underway {
         }
     }
 
-    /// Waits, up to a deadline, until the operations that run now have ended or are stuck.
-    pub async fn until_quiet(&self, deadline: Duration) {
-        let ids: Vec<_> = self.lock().runners.keys().cloned().collect();
+    /// Waits, up to a deadline, until the operations that run now on these hosts have ended or are stuck.
+    pub async fn until_quiet(&self, is_meant: impl Fn(&HostName) -> bool, deadline: Duration) {
+        let ids: Vec<_> = (self.lock().runners.iter())
+            .filter(|(_, entry)| is_meant(&entry.host))
+            .map(|(id, _)| id.clone())
+            .collect();
         let is_busy = || {
             ids.iter()
                 .any(|id| self.lock().runners.get(id).is_some_and(|entry| entry.wake.is_none()))

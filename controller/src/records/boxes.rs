@@ -184,9 +184,14 @@ impl Records<'_> {
             && record.since < time
             && self.snapshots_of(id)?.is_empty()
         {
-            self.execute("DELETE FROM log WHERE box = ?", [id.as_str()])?;
-            self.execute("DELETE FROM boxes WHERE id = ?", [id.as_str()])?;
+            self.forget_box(id)?;
         }
         Ok(())
+    }
+
+    pub fn forget_box(&self, id: &BoxId) -> Result<()> {
+        self.execute("DELETE FROM snapshots WHERE box = ?", [id.as_str()])?;
+        self.execute("DELETE FROM log WHERE box = ?", [id.as_str()])?;
+        self.execute("DELETE FROM boxes WHERE id = ?", [id.as_str()])
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{SnapshotBrief, SnapshotState};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{BoxId, Bytes, Capture, SnapshotId, SnapshotLabel};
+use bb_box_protocol::model::{BoxId, Bytes, Capture, HostName, SnapshotId, SnapshotLabel};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -98,6 +98,14 @@ impl Records<'_> {
 
     pub fn snapshot_if_any(&self, id: &SnapshotId) -> Result<Option<SnapshotRecord>> {
         Ok(self.select("SELECT record FROM snapshots WHERE id = ?", [id.as_str()])?.pop())
+    }
+
+    /// Whether a host may report this snapshot: both its ID and its box must be that host's own.
+    pub fn may_report(&self, host: &HostName, label: &SnapshotLabel) -> Result<bool> {
+        let source = self.box_if_any(label.source.id.as_str())?;
+        let recorded = self.snapshot_if_any(&label.id)?;
+        Ok(source.is_some_and(|source| source.host == *host)
+            && recorded.is_none_or(|record| record.label.source.id == label.source.id))
     }
 
     pub fn get_snapshot(&self, id: &SnapshotId) -> Result<SnapshotRecord> {

@@ -12,6 +12,8 @@ pub fn offer() -> Offer {
     Offer {
         host: "local".parse().unwrap(),
         backend: "local".parse().unwrap(),
+        draining: false,
+        available_memory: None,
         abilities: Abilities {
             kinds: vec!["linux".to_owned()],
             restore: Ok(RestoreMethod::ReplaceGuest),

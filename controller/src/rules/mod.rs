@@ -50,6 +50,10 @@ pub struct Offer {
     pub backend: BackendId,
     pub abilities: Abilities,
     pub room: Room,
+    /// This and the next are read only for a new box.
+    pub draining: bool,
+    /// Of its host, where the backend has a reserve of it.
+    pub available_memory: Option<Bytes>,
 }
 
 /// All that the rules know of a box.

@@ -1,7 +1,7 @@
 //! Where a new box goes, and what it is.
 
 use bb_box_protocol::api::{AcquireRequest, BoxState, ClaimPlan, NewBoxPlan, Plan};
-use bb_box_protocol::model::{BoxName, Bytes, Failure, Owner, Printable};
+use bb_box_protocol::model::{BoxName, Bytes, Failure, HostName, Owner, Printable};
 
 use super::{Offer, room, size};
 use crate::config::{
@@ -11,7 +11,8 @@ use crate::records::BoxRecord;
 
 const STANDARD_IMAGE: &str = "standard";
 
-/// The first offer that can take the box wins. If none can, the first one's reason is given.
+/// Of the offers that can take the box, a spare wins, then what is free of charge, then the least
+/// loaded host, and then the first. If none can, the reason is that of the one that would have won.
 /// `boxes` are all that are not released.
 pub fn plan_acquire(
     offers: &[Offer],
@@ -29,6 +30,7 @@ pub fn plan_acquire(
     }
     let kind = request.kind.clone().unwrap_or_else(|| config.get(&DEFAULT_KIND, ""));
     let plan_on = |offer: &Offer| {
+        require_not_draining(offer)?;
         let base = config.preset(&kind, request.size.preset).within(offer.abilities.largest);
         let size = size::resolve(&request.size, base, offer, config, &kind)?;
         let (host, backend) = (offer.host.clone(), offer.backend.clone());
@@ -53,13 +55,33 @@ pub fn plan_acquire(
             && request.host.as_ref().is_none_or(|host| *host == offer.host)
             && request.backend.as_ref().is_none_or(|backend| *backend == offer.backend)
     };
-    let rank = |plan: &Result<Plan, Failure>| (plan.is_err(), !matches!(plan, Ok(Plan::Claim(_))));
-    offers
-        .iter()
-        .filter(fits)
-        .map(plan_on)
-        .min_by_key(rank)
-        .unwrap_or_else(|| Err(nothing_offers(offers, &kind)))
+    let rank = |(offer, plan): &(&Offer, Result<Plan, Failure>)| {
+        let is_claim = matches!(plan, Ok(Plan::Claim(_)));
+        let is_priced = offer.abilities.price.is_some();
+        (plan.is_err(), offer.draining, !is_claim, is_priced, load(&offer.host, offers, boxes))
+    };
+    let best = offers.iter().filter(fits).map(|offer| (offer, plan_on(offer))).min_by_key(rank);
+    best.map_or_else(|| Err(nothing_offers(offers, &kind)), |(_, plan)| plan)
+}
+
+/// The memory that a host's running boxes may use, in thousandths of its largest box's.
+fn load(host: &HostName, offers: &[Offer], boxes: &[BoxRecord]) -> u64 {
+    let runs = |record: &&BoxRecord| !matches!(record.state, BoxState::Stopped | BoxState::Gone);
+    let running = boxes.iter().filter(|record| record.host == *host).filter(runs);
+    let used: u64 = running.map(|record| u64::from(record.label.size.memory_mib)).sum();
+    let own = offers.iter().filter(|offer| offer.host == *host);
+    let most = own.map(|offer| offer.abilities.largest.memory_mib).max().unwrap_or(0);
+    used * 1000 / u64::from(most.max(1))
+}
+
+fn require_not_draining(offer: &Offer) -> Result<(), Failure> {
+    let draining = || {
+        Failure::refused(
+            format!("the host {} is draining", offer.host),
+            format!("Use another host, or run `bb-box host drain {} --undo`.", offer.host),
+        )
+    };
+    (!offer.draining).then_some(()).ok_or_else(draining)
 }
 
 fn can_stand_for(spare: &BoxRecord, plan: &NewBoxPlan) -> bool {
@@ -165,6 +187,7 @@ pub fn require_place(
             ),
         ));
     }
+    room::require_memory(offer, config)?;
     room::require(offer, config, adding)
 }
 
@@ -189,6 +212,22 @@ mod tests {
         );
         assert!(plan(&[full]).unwrap_err().message.contains("100% full"));
         assert_eq!(plan(&[]).unwrap_err().exit_status(), 75);
+    }
+
+    #[test]
+    fn a_box_goes_to_the_least_loaded_host_that_takes_boxes() {
+        let offer = |name: &str| Offer { host: name.parse().unwrap(), ..examples::offer() };
+        let placed = |offers: &[Offer], state| {
+            let boxes = [BoxRecord { state, ..examples::facts().subject }];
+            match plan_acquire(offers, &Config::default(), &boxes, &AcquireRequest::default()) {
+                Ok(Plan::Acquire(plan)) => plan.host.to_string(),
+                other => format!("{other:?}"),
+            }
+        };
+        assert_eq!(placed(&[offer("local"), offer("idle")], BoxState::Ready), "idle");
+        assert_eq!(placed(&[offer("local"), offer("idle")], BoxState::Stopped), "local");
+        let draining = Offer { draining: true, ..offer("idle") };
+        assert_eq!(placed(&[draining, offer("local")], BoxState::Ready), "local");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use bb_box_protocol::api::SnapshotState;
 use bb_box_protocol::model::{Bytes, Failure, Room, Taker};
 
 use super::Offer;
-use crate::config::{Config, RESERVE_DISK, ROOM_PERCENT};
+use crate::config::{Config, RESERVE_DISK, RESERVE_MEMORY, ROOM_PERCENT};
 use crate::records::SnapshotRecord;
 
 /// A thin pool's metadata must stay this many points below the limit for data.
@@ -45,6 +45,20 @@ pub fn require(offer: &Offer, config: &Config, adding: Bytes) -> Result<(), Fail
         Some(problem) => Err(Failure::later(
             format!("the storage of the host {} {problem}", offer.host),
             "Delete snapshots, release boxes or free space on the host's disk, then try again.",
+        )),
+        None => Ok(()),
+    }
+}
+
+pub fn require_memory(offer: &Offer, config: &Config) -> Result<(), Failure> {
+    let reserve = Bytes::mib(config.get_on(&RESERVE_MEMORY, &offer.backend, &offer.host));
+    match offer.available_memory.filter(|available| *available < reserve) {
+        Some(available) => Err(Failure::later(
+            format!(
+                "the host {} has {available} of memory available, less than its reserve of {reserve}",
+                offer.host
+            ),
+            "Stop or release boxes there, then try again.",
         )),
         None => Ok(()),
     }

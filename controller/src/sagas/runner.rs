@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::Standing;
-use bb_box_protocol::model::{BackendId, CommandId, Failure};
-use bb_box_protocol::wire::command::{Envelope, Outcome};
+use bb_box_protocol::api::{OperationRequest, Standing};
+use bb_box_protocol::model::{BackendId, CommandId, Failure, Printable};
+use bb_box_protocol::wire::command::{Done, Envelope, Outcome};
 use bb_box_protocol::wire::link::Delivery;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::context::wrong_answer;
 use super::{AnySaga, Context, Next, Saga};
 use crate::Controller;
 use crate::hosts::Host;
@@ -40,12 +41,20 @@ pub struct Runner {
 impl Runner {
     /// `delivery` is `Repeat` for an operation that an earlier run began.
     pub async fn run(mut self, mut delivery: Delivery) {
+        let began = Instant::now();
+        tracing::info!(
+            "{} of {} on {}",
+            self.kind(),
+            self.operation.saga.subject(),
+            self.operation.host
+        );
         loop {
             let (host, outcome) = self.deliver(&mut delivery).await;
             let (command, was_momentary) = (self.envelope().id.clone(), self.is_momentary());
             let ended = self.record(outcome).await;
             self.controller.underway.note_change();
             if let Some(standing) = &ended {
+                self.note_end(standing, began.elapsed());
                 self.standing.send_replace(standing.clone());
             }
             host.acknowledge(command).await;
@@ -58,6 +67,26 @@ impl Runner {
                 delivery = Delivery::First;
             }
         }
+    }
+
+    /// Such as "take", as in the API.
+    fn kind(&self) -> String {
+        let OperationRequest::Change { change, .. } = &self.operation.request else {
+            return "acquire".to_owned();
+        };
+        let change = serde_json::to_value(change).unwrap_or_default();
+        change["kind"].as_str().unwrap_or_default().to_owned()
+    }
+
+    fn note_end(&self, standing: &Standing, took: Duration) {
+        let outcome = if let Standing::Failed(failure) = standing {
+            tracing::warn!("failed after {took:.0?}: {}", Printable(&failure.message));
+            "failed"
+        } else {
+            tracing::info!("done in {took:.0?}");
+            "done"
+        };
+        self.controller.timings.observe(&self.operation.host, &self.kind(), outcome, took);
     }
 
     fn envelope(&self) -> &Envelope {
@@ -84,16 +113,20 @@ impl Runner {
                 if timeout(CALLER_PATIENCE, hosts.when_online(name)).await.is_err() {
                     self.standing.send_replace(Standing::Failed(Failure::later(
                         format!("the agent of the host {name} stopped answering, so the outcome is not known yet"),
-                        "Start it with `bb-box up`. BB Box then finishes or settles the work; `bb-box log` will show which.",
+                        format!("{} BB Box then finishes or settles the work; `bb-box log` will show which.", hosts.why_away(name).next),
                     )));
                 }
             }
             let host = hosts.when_online(name).await;
             self.show_progress(pending.progress.clone());
-            match host.command(&pending.envelope, *delivery, |text| self.show_progress(text)).await
+            tracing::info!("sending {}: {}", pending.envelope.id, Printable(&pending.progress));
+            let on_progress = |text| self.show_progress(text);
+            match host.command(&self.operation.id, &pending.envelope, *delivery, on_progress).await
             {
                 Ok(outcome) => return (host, outcome),
-                Err(error) => tracing::warn!("{} has no outcome yet: {error:#}", self.operation.id),
+                Err(error) => {
+                    tracing::warn!("{} has no outcome yet: {error:#}", pending.envelope.id)
+                }
             }
             *delivery = Delivery::Repeat;
             timeout(RETRY_PAUSE, hosts.when_replaced(&host)).await.ok();
@@ -137,6 +170,12 @@ impl Runner {
             controller: &self.controller,
             operation: &self.operation.id,
             now: self.controller.now(),
+        };
+        let outcome = match &outcome {
+            Ok(Done::Taken(held)) if !records.may_report(&operation.host, &held.label)? => {
+                Err(wrong_answer())
+            }
+            _ => outcome,
         };
         let stuck = match operation.saga.advance(outcome, &cx)? {
             Next::Step => None,

@@ -141,7 +141,7 @@ impl Controller {
         problems.extend(inventory.unreadable.iter().map(unreadable));
         let mut due = self.settle_records(host, backend, inventory)?;
 
-        let (offer, config) = (Offer::of(host, backend).await?, self.config.current());
+        let (offer, config) = (self.offer_for_new_box(host, backend).await?, self.config.current());
         problems.extend(self.meter(&offer).err().map(Failure::from));
         let boxes = self.database.read(|records| records.live_boxes())?;
         let (unwanted, missing) = spares::adjust(&offer, &config, &boxes);

@@ -28,7 +28,8 @@ impl Controller {
             host.ask_for_sweep();
         }
         futures_util::future::join_all(hosts.iter().map(|host| host.swept())).await;
-        self.underway.until_quiet(UPKEEP_PATIENCE).await;
+        let answers = |name: &_| self.hosts.if_online(name).is_some();
+        self.underway.until_quiet(answers, UPKEEP_PATIENCE).await;
         let mut failures: Vec<_> =
             hosts.iter().flat_map(|host| host.last_sweep.lock().problems.clone()).collect();
 

@@ -50,6 +50,9 @@ impl Pass<'_> {
         }
         held.sort_by_key(|held| held.label.taken_at);
         for held in held {
+            if !self.records.may_report(self.host, &held.label)? {
+                continue;
+            }
             let record = recorded.iter().find(|record| *record.id() == held.label.id);
             let mut found = SnapshotRecord::held(held, self.now);
             found.since = record

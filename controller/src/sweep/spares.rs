@@ -15,7 +15,7 @@ pub fn adjust(
 ) -> (Vec<BoxId>, Vec<AcquireRequest>) {
     let (mut unwanted, mut missing) = (Vec::new(), Vec::new());
     for kind in &offer.abilities.kinds {
-        let is_open = rules::require_open(offer, config, kind).is_ok();
+        let is_open = !offer.draining && rules::require_open(offer, config, kind).is_ok();
         let mut wanted: usize = if is_open { config.get(&SPARES, kind) } else { 0 };
         let size = rules::default_size(offer, config, kind);
         for spare in boxes

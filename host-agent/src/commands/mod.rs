@@ -13,6 +13,7 @@ use bb_box_protocol::wire::command::{Done, Envelope, Outcome};
 use bb_box_protocol::wire::link::{Delivery, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tracing::Instrument;
 
 use crate::journal::{Entry, Journal};
 
@@ -90,6 +91,10 @@ impl Commands {
         ids.into_iter().try_for_each(|id| state.forget(id))
     }
 
+    pub fn orphans(&self) -> usize {
+        self.0.lock().orphans.len()
+    }
+
     /// Waits out the work that a controller with lost records knows nothing of. It would rebuild
     /// them from a host that is still changing, and set new work against the old.
     pub async fn until_orphans_end(&self) {
@@ -141,16 +146,21 @@ impl Commands {
         let work = work(if only_look { Approach::LookFor } else { Approach::Perform(progress) });
         let this = Arc::clone(self);
         // Its own task, as the work must go on when the link drops.
-        tokio::spawn(async move {
+        let task = async move {
+            let (verb, name) =
+                (if only_look { "looking for" } else { "doing" }, <&str>::from(&envelope.command));
+            tracing::info!("{verb} {}: {name}", envelope.id);
             let result = work.await.map_err(Failure::from);
             outcome.send_replace(Some(this.end(&envelope, result)));
-        });
+        };
+        tokio::spawn(task.in_current_span());
         Ok(Some(ticket))
     }
 
     fn end(&self, envelope: &Envelope, outcome: Outcome) -> Outcome {
-        if let Err(failure) = &outcome {
-            tracing::warn!("{} failed: {failure}", envelope.id);
+        match &outcome {
+            Ok(_) => tracing::info!("{} is done", envelope.id),
+            Err(failure) => tracing::warn!("{} failed: {failure}", envelope.id),
         }
         let mut state = self.0.lock();
         let recorded = match state.orphans.remove(&envelope.id) {

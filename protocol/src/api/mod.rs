@@ -5,6 +5,7 @@ mod bb;
 mod config;
 mod credentials;
 mod finding;
+mod hosts;
 pub mod openapi;
 mod operations;
 mod tools;
@@ -17,10 +18,11 @@ use serde::{Deserialize, Serialize};
 pub use self::bb::*;
 pub use self::config::*;
 pub use self::credentials::*;
+pub use self::hosts::*;
 pub use self::operations::*;
 pub use self::tools::*;
 pub use self::views::*;
-use crate::model::{BackendId, OperationId, ThreadName};
+use crate::model::{BackendId, HostName, OperationId, ThreadName};
 use crate::wire::session::Session;
 
 /// With this header the person's credential has only the rights of that thread's agent.
@@ -67,6 +69,14 @@ calls! {
     "/v1/bb/machines/prepare": PrepareMachine => Enrolling,
     "/v1/bb/machines/abandon": AbandonMachine => (),
     "/v1/bb/machines/remove": RemoveMachine => (),
+    "/v1/hosts/add": AddHost => Invitation,
+    "/v1/hosts/list": ListHosts => Vec<HostDetails>,
+    "/v1/hosts/drain": DrainHost => HostDetails,
+    "/v1/hosts/remove": RemoveHost => HostRemoved,
+    "/v1/listen": Listen => Option<Outside>,
+    "/v1/remotes/add": AddRemote => NewRemote,
+    "/v1/remotes/list": ListRemotes => Vec<RemoteView>,
+    "/v1/remotes/remove": RemoveRemote => RemoteView,
     "/v1/credentials/issue": IssueCredential => IssuedCredential,
     "/v1/credentials/list": ListCredentials => Vec<CredentialView>,
     "/v1/credentials/revoke": RevokeCredentials => Vec<CredentialView>,
@@ -160,7 +170,10 @@ pub struct Sweep {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Examine {}
+pub struct Examine {
+    /// Only this host's checks.
+    pub host: Option<HostName>,
+}
 
 /// Reads the logs of all boxes, in order.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

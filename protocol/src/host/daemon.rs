@@ -22,6 +22,9 @@ use crate::model::Failure;
 /// Tells a daemon that [`Daemon::spawn`] waits for one line on its stdout.
 const SPAWNED: &str = "BB_BOX_SPAWNED";
 
+/// A longer log is set aside at the next start.
+const LONGEST_LOG: u64 = 16 << 20;
+
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, strum::Display)]
@@ -38,6 +41,18 @@ impl Daemon {
 
     pub fn log_file(self, home: &Home) -> PathBuf {
         home.path().join(format!("{self}.log"))
+    }
+
+    fn older_log_file(self, home: &Home) -> PathBuf {
+        home.path().join(format!("{self}.log.1"))
+    }
+
+    /// Removes its logs and its lock.
+    pub fn remove_files(self, home: &Home) -> Result<()> {
+        for file in [self.log_file(home), self.older_log_file(home), self.lock_file(home)] {
+            if_present(std::fs::remove_file(file))?;
+        }
+        Ok(())
     }
 
     /// The daemon's program, which is installed beside the running one.
@@ -90,6 +105,10 @@ impl Daemon {
 
     /// Starts the daemon in the background, and returns when it is ready or has said why not.
     pub fn spawn(self, home: &Home) -> Result<()> {
+        let log = self.log_file(home);
+        if log.metadata().is_ok_and(|file| file.len() > LONGEST_LOG) {
+            std::fs::rename(&log, self.older_log_file(home))?;
+        }
         let mut child = Command::new(self.program()?)
             .arg("run")
             .env(home::VARIABLE, home.path())

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::database;
 use crate::model::Failure;
 
 pub const VARIABLE: &str = "BB_BOX_HOME";
@@ -50,6 +51,26 @@ impl Home {
     /// The enrolment that the controller makes for the agent beside it.
     pub fn local_enrolment(&self) -> PathBuf {
         self.controller().join("local-agent.json")
+    }
+
+    /// Present if the controller is on another machine, or is a service.
+    pub fn login_file(&self) -> PathBuf {
+        self.0.join("login.json")
+    }
+
+    /// Those of the controller's files that are there. The home may hold other things too.
+    pub fn controller_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = database::damaged_files(&self.database())?;
+        files.extend(database::files(&self.database()).into_iter().filter(|file| file.exists()));
+        files.extend(Some(self.controller()).filter(|it| it.join("install.json").exists()));
+        Ok(files)
+    }
+
+    pub fn remove_controller_files(&self) -> Result<()> {
+        for file in self.controller_files()? {
+            if file.is_dir() { fs::remove_dir_all(file) } else { fs::remove_file(file) }?;
+        }
+        Ok(())
     }
 
     /// All that the agent keeps. Only the agent's user can enter it.

@@ -1,16 +1,23 @@
-//! QUIC with mutual TLS. Each side trusts the install's own CA and nothing else.
+//! TLS between the controller and its agents and clients. Each trusts the install's own CA and
+//! nothing else.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rustls::client::WantsClientCert;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, WebPkiClientVerifier};
+use rustls::version::TLS13;
+use rustls::{ClientConfig, ConfigBuilder, ServerConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{HostName, InstallId};
+use super::enrol;
+use super::token::Pin;
+use crate::model::{Digest, Failure, HostName};
 use crate::wire::frame::Duplex;
 
 /// The name in the controller's certificate.
@@ -21,6 +28,9 @@ pub const HOST_SUFFIX: &str = ".host.bb-box";
 
 pub const ALPN: &[u8] = b"bb-box";
 
+/// A connection that is closed with this code has a [`Failure`] in JSON as its reason.
+const REFUSAL_CODE: quinn::VarInt = quinn::VarInt::from_u32(1);
+
 /// A certificate, its key and the CA, in PEM.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Credentials {
@@ -29,19 +39,9 @@ pub struct Credentials {
     pub key: String,
 }
 
-/// All that an agent needs to reach its controller.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Enrolment {
-    pub install: InstallId,
-    pub controller: SocketAddr,
-    pub credentials: Credentials,
-}
-
 impl Credentials {
-    pub fn roots(&self) -> Result<Arc<rustls::RootCertStore>> {
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(self.authority.as_bytes())?)?;
-        Ok(Arc::new(roots))
+    pub fn pin(&self) -> Result<Pin> {
+        Pin::of(&self.authority)
     }
 
     fn chain(&self) -> Result<Vec<CertificateDer<'static>>> {
@@ -52,45 +52,63 @@ impl Credentials {
         Ok(PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)
     }
 
-    pub fn server_config(&self) -> Result<quinn::ServerConfig> {
-        let verifier =
-            rustls::server::WebPkiClientVerifier::builder_with_provider(self.roots()?, provider())
-                .build()?;
-        let mut tls = rustls::ServerConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
+    fn server(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<ServerConfig> {
+        Ok(ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(self.chain()?, self.private_key()?)?;
-        tls.alpn_protocols = vec![ALPN.to_vec()];
+            .with_single_cert(self.chain()?, self.private_key()?)?)
+    }
+
+    /// For the API, whose callers show a credential.
+    pub fn https_config(&self) -> Result<ServerConfig> {
+        self.server(Arc::new(NoClientAuth))
+    }
+
+    /// For agents. One that comes to enrol has no certificate yet.
+    pub fn server_config(&self) -> Result<quinn::ServerConfig> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.pin()?.roots(), provider());
+        let mut tls = self.server(verifier.allow_unauthenticated().build()?)?;
+        tls.alpn_protocols = vec![ALPN.to_vec(), enrol::ALPN.to_vec()];
         let mut config =
             quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
-        config.transport_config(transport()?);
+        config.transport_config(transport(1)?);
         Ok(config)
     }
 
     pub fn client_config(&self) -> Result<quinn::ClientConfig> {
-        let mut tls = rustls::ClientConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_root_certificates(self.roots()?)
-            .with_client_auth_cert(self.chain()?, self.private_key()?)?;
-        tls.alpn_protocols = vec![ALPN.to_vec()];
-        let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
-        config.transport_config(transport()?);
-        Ok(config)
+        let tls = trusting(&self.pin()?)?;
+        over_quic(tls.with_client_auth_cert(self.chain()?, self.private_key()?)?, ALPN)
     }
+}
+
+pub fn trusting(authority: &Pin) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(authority.roots()))
+}
+
+pub fn over_quic(mut tls: ClientConfig, alpn: &[u8]) -> Result<quinn::ClientConfig> {
+    tls.alpn_protocols = vec![alpn.to_vec()];
+    let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
+    // Each open shell and forwarded connection holds a stream.
+    config.transport_config(transport(4096)?);
+    Ok(config)
 }
 
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-fn transport() -> Result<Arc<quinn::TransportConfig>> {
+/// `streams` is how many the other side may have open, which bounds what it can make this one hold.
+fn transport(streams: u32) -> Result<Arc<quinn::TransportConfig>> {
     let mut transport = quinn::TransportConfig::default();
     transport
         .keep_alive_interval(Some(Duration::from_secs(1)))
         .max_idle_timeout(Some(Duration::from_secs(10).try_into()?))
         .initial_rtt(Duration::from_millis(50))
-        // Each open shell and forwarded connection holds a stream.
-        .max_concurrent_bidi_streams(4096u32.into());
+        .max_concurrent_bidi_streams(streams.into())
+        .max_concurrent_uni_streams(0u8.into())
+        .datagram_receive_buffer_size(None);
     Ok(Arc::new(transport))
 }
 
@@ -99,13 +117,27 @@ pub fn joined((send, receive): (quinn::SendStream, quinn::RecvStream)) -> Box<dy
     Box::new(tokio::io::join(receive, send))
 }
 
-/// The host that a connected agent's verified certificate names.
-pub fn peer_host(connection: &quinn::Connection) -> Result<HostName> {
+/// The host that a connected agent's verified certificate names, and the digest of its public key.
+pub fn peer_host(connection: &quinn::Connection) -> Result<(HostName, Digest)> {
     let chain =
         connection.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
-    let chain = chain.context("the peer has no certificate")?;
-    let certificate =
-        webpki::EndEntityCert::try_from(chain.first().context("the chain is empty")?)?;
+    let first = chain.as_ref().and_then(|chain| chain.first());
+    let certificate = webpki::EndEntityCert::try_from(first.context("it sent no certificates")?)?;
     let host = certificate.valid_dns_names().find_map(|name| name.strip_suffix(HOST_SUFFIX));
-    Ok(host.context("the certificate names no host")?.parse()?)
+    let host = host.context("the certificate names no host")?.parse()?;
+    Ok((host, Digest::of(certificate.subject_public_key_info())))
+}
+
+/// Closes a connection, telling the other side why.
+pub fn refuse(connection: &quinn::Connection, failure: &Failure) {
+    connection.close(REFUSAL_CODE, &serde_json::to_vec(failure).unwrap_or_default());
+}
+
+pub fn refusal(connection: &quinn::Connection) -> Option<Failure> {
+    match connection.close_reason()? {
+        quinn::ConnectionError::ApplicationClosed(close) if close.error_code == REFUSAL_CODE => {
+            serde_json::from_slice(&close.reason).ok()
+        }
+        _ => None,
+    }
 }

@@ -21,9 +21,10 @@ fn link_messages() {
     let command =
         Command::Stop { id: "bxbbbbbbbbbbbb".parse().unwrap(), manner: StopManner::AtOnce };
     let envelope = Box::new(Envelope { id: id(), backend: "local".parse().unwrap(), command });
+    let operation = "opcccccccccccc".parse().unwrap();
     assert_eq!(
-        bytes(&Request::Command { run: 7, envelope, delivery: Delivery::Repeat }),
-        b"\0\0\0\x29\x00\x07\x0ecmaaaaaaaaaaaa\x05local\x02\x0ebxbbbbbbbbbbbb\x01\x01"
+        bytes(&Request::Command { run: 7, operation, envelope, delivery: Delivery::Repeat }),
+        b"\0\0\0\x38\x00\x07\x0eopcccccccccccc\x0ecmaaaaaaaaaaaa\x05local\x02\x0ebxbbbbbbbbbbbb\x01\x01"
     );
 }
 

@@ -3,6 +3,8 @@
 
 use std::io::{self, Read, Write};
 
+use crate::model::Failure;
+
 const MAGIC: [u8; 5] = *b"BBBOX";
 
 /// The range of wire versions that a program speaks.
@@ -51,6 +53,19 @@ impl Versions {
             Ok(newest.min(self.newest))
         }
     }
+}
+
+/// If a handshake failed for the versions, says which side to upgrade.
+pub fn mismatch(error: &anyhow::Error, this: &str, peer: &str) -> Option<Failure> {
+    let (older, newer) = match error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()? {
+        HandshakeError::NotBbBox => return None,
+        HandshakeError::PeerTooOld { .. } => (peer, this),
+        HandshakeError::PeerTooNew { .. } => (this, peer),
+    };
+    Some(Failure::later(
+        format!("the BB Box of {older} is too old for that of {newer}"),
+        format!("Upgrade BB Box on {older}, and restart it there. No box stops for that."),
+    ))
 }
 
 pub fn exchange_blocking(stream: &mut (impl Read + Write)) -> io::Result<u16> {

@@ -12,13 +12,15 @@ use super::roster::{Assignments, Roster};
 use super::session::Session;
 use crate::api::Finding;
 use crate::model::{
-    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, ForkSafety, Item, Room,
-    SnapshotId,
+    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, ForkSafety, Item,
+    OperationId, Room, SnapshotId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub pid: u32,
+    /// Of the agent's program.
+    pub version: String,
     /// The newest controller run that this agent has served.
     pub last_run: u64,
     /// The types of backend that it can be assigned.
@@ -45,6 +47,8 @@ pub enum Request {
     /// Answered by any number of `Progress`, then `Outcome` or `Superseded`.
     Command {
         run: u64,
+        /// For the agent's log.
+        operation: OperationId,
         envelope: Box<Envelope>,
         delivery: Delivery,
     },
@@ -52,6 +56,7 @@ pub enum Request {
     Acknowledge(CommandId),
     Inventory(BackendId),
     Room(BackendId),
+    Vitals,
     Inspect(BackendId, BoxId),
     /// Answered by `Opened`, after which the stream carries the session's own frames.
     Open(BackendId, BoxId, Session),
@@ -78,6 +83,7 @@ pub enum Reply {
     Superseded,
     Inventory(Inventory),
     Room(Room),
+    Vitals(Vitals),
     Usage(Usage),
     Opened,
     /// A read or a session failed.
@@ -86,6 +92,17 @@ pub enum Reply {
     ForkSafety(ForkSafety),
     Assigned,
     Checks(Vec<Finding>),
+}
+
+/// How a host is, apart from its backends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub now: jiff::Timestamp,
+    pub memory: Bytes,
+    /// Counts caches that the kernel can drop.
+    pub available_memory: Bytes,
+    /// Commands that run, and that the controller has no record of.
+    pub orphans: u32,
 }
 
 /// All that a backend holds for this install.

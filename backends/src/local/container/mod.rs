@@ -11,11 +11,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::model::{BoxId, BoxLabel, InstallId};
 use tokio::sync::{Notify, watch};
 
 use self::cgroup::Cgroup;
-pub use self::process::{Container, Stage};
+pub use self::process::{Container, Ending, Stage};
 use super::site::{self, Site};
 use crate::blocking;
 
@@ -120,6 +121,20 @@ fn clear_away(folder: &Path, cgroup: &Cgroup) {
     if let Err(error) = cgroup.kill_and_remove().and_then(|()| Ok(fs::remove_dir_all(folder)?)) {
         tracing::warn!("could not clear away {}: {error:#}", folder.display());
     }
+}
+
+/// Shuts every container of the install down at once, so that each is started again later.
+pub async fn halt_all(install: &InstallId) -> Result<()> {
+    let cgroup = Cgroup::top(&site::own_name(install))?;
+    let mut halting = tokio::task::JoinSet::new();
+    for entry in if_present(fs::read_dir(site::containers_of(install)))?.into_iter().flatten() {
+        let entry = entry?;
+        let own = cgroup.child(&entry.file_name().to_string_lossy());
+        if let Ok(container) = Container::attach(entry.path(), own) {
+            halting.spawn(async move { container.shut_down(Ending::Reboot).await });
+        }
+    }
+    halting.join_all().await.into_iter().collect()
 }
 
 /// Ends every container of the install, and removes its cgroups.

@@ -139,8 +139,8 @@ impl Container {
         Ok(())
     }
 
-    /// Asks systemd to power off, and kills the container if it does not.
-    pub async fn shut_down(&self) -> Result<()> {
+    /// Asks systemd to end, and kills the container if it does not.
+    pub async fn shut_down(&self, ending: Ending) -> Result<()> {
         self.told_to_stop.store(true, Ordering::Relaxed);
         let deadline = Instant::now() + SHUTDOWN_DEADLINE;
         let runs_systemd = || {
@@ -149,7 +149,7 @@ impl Container {
         };
         // systemd misses a signal that comes in its first moments.
         while Instant::now() < deadline {
-            pidfd_send_signal(self.pidfd(), power_off_signal()).ok();
+            pidfd_send_signal(self.pidfd(), ending.signal()).ok();
             if timeout(NUDGE, self.ended()).await.is_ok() || !runs_systemd() {
                 break;
             }
@@ -164,10 +164,20 @@ fn ends_within(pidfd: impl AsFd, time: Duration) -> bool {
     rustix::io::retry_on_intr(poll) == Ok(1)
 }
 
-#[expect(unsafe_code, reason = "rustix has no safe name for a real-time signal")]
-fn power_off_signal() -> Signal {
-    // SAFETY: the C library reserves only numbers below SIGRTMIN, and this goes to another process.
-    unsafe { Signal::from_raw_unchecked(nix::libc::SIGRTMIN() + 4) }
+/// Each is the number of systemd's real-time signal for it.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    PowerOff = 4,
+    /// The box ends just the same, and is found as one that is meant to run.
+    Reboot = 5,
+}
+
+impl Ending {
+    #[expect(unsafe_code, reason = "rustix has no safe name for a real-time signal")]
+    fn signal(self) -> Signal {
+        // SAFETY: the C library reserves only numbers below SIGRTMIN, and this goes to another process.
+        unsafe { Signal::from_raw_unchecked(nix::libc::SIGRTMIN() + self as i32) }
+    }
 }
 
 /// The guest gets a listening socket as its stdin, so it can be reached from its first moment and

@@ -1,19 +1,18 @@
 //! Looks for what needs the person, and says how to fix each finding. It changes nothing.
 
-use std::collections::BTreeSet;
+mod host;
+
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use bb_box_protocol::api::{
-    BoxState, CheckStatus, Examine, Finding, LOCAL_HOST, ShowConfig, SnapshotState,
-};
+use bb_box_protocol::api::{BoxState, CheckStatus, Examine, Finding, ShowConfig, SnapshotState};
 use bb_box_protocol::host::database;
-use bb_box_protocol::model::{Bytes, Failure, HostName};
+use bb_box_protocol::model::Failure;
+use futures_util::future::try_join_all;
 
 use crate::Controller;
 use crate::records::{BoxRecord, SnapshotRecord};
-use crate::rules::{self, Offer};
-use crate::sagas::Saga;
+use crate::rules;
 
 /// A keep that ends within this many days is pointed out.
 const KEEP_NOTICE_DAYS: u32 = 7;
@@ -60,55 +59,27 @@ fn problem_of(failure: Failure) -> (String, String) {
 }
 
 impl Controller {
-    pub async fn examine(&self, _: Examine) -> Result<Vec<Finding>> {
-        let (boxes, snapshots, operations) = self.database.read(|records| {
+    pub async fn examine(&self, call: Examine) -> Result<Vec<Finding>> {
+        if let Some(name) = &call.host {
+            self.require_known(name)?;
+            return self.examine_host(name).await;
+        }
+        let hosts = self.known_hosts()?;
+        let of_hosts = try_join_all(hosts.iter().map(|name| self.examine_host(name))).await?;
+        Ok([self.examine_home()?, of_hosts.concat(), self.examine_records().await?].concat())
+    }
+
+    async fn examine_records(&self) -> Result<Vec<Finding>> {
+        let (boxes, snapshots) = self.database.read(|records| {
             let boxes = records.all_boxes()?;
             let snapshots = boxes
                 .iter()
                 .map(|record| records.snapshots_of(record.id()))
                 .collect::<Result<Vec<_>>>()?;
-            Ok((boxes, snapshots, records.unfinished_operations()?))
+            Ok((boxes, snapshots))
         })?;
         let live = || boxes.iter().filter(|record| record.state != BoxState::Released);
-        let mut findings = self.examine_home()?;
-
-        let known = live()
-            .map(|record| record.host.clone())
-            .chain(self.hosts.all().into_iter().map(|host| host.name.clone()));
-        let hosts: BTreeSet<HostName> = known.chain([LOCAL_HOST.parse()?]).collect();
-        findings.extend(
-            futures_util::future::join_all(hosts.iter().map(|name| self.examine_host(name)))
-                .await
-                .concat(),
-        );
-        findings.extend(self.examine_backends(None).await);
-
-        let unfinished = operations.iter().filter_map(|operation| {
-            let name =
-                &boxes.iter().find(|record| record.id() == operation.saga.subject())?.label.name;
-            let waits = || {
-                format!(
-                    "{name} waits for the host {}, at: {}",
-                    operation.host, operation.pending.progress
-                )
-            };
-            match &operation.pending.stuck {
-                Some(failure) => Some((
-                    format!("{name} is held: {failure}"),
-                    "Mend the cause, then run `bb-box sweep`.".to_owned(),
-                )),
-                None => self
-                    .hosts
-                    .if_online(&operation.host)
-                    .is_none()
-                    .then(|| (waits(), "Run `bb-box up`.".to_owned())),
-            }
-        });
-        findings.extend(Check("unfinished-work", "Unfinished work").lists(
-            CheckStatus::Fail,
-            unfinished,
-            "Nothing is held up.",
-        ));
+        let mut findings = Vec::new();
         findings.extend(Check("boxes", "Boxes").lists(
             CheckStatus::Warn,
             live().filter_map(box_problem),
@@ -188,7 +159,16 @@ impl Controller {
                 "Give it mode 0600 with chmod.".to_owned(),
             )
         });
+        let listens = match &self.fleet.current().outside {
+            Some(outside) => format!("It listens on {} for other machines.", outside.bind),
+            None => "It listens on loopback only.".to_owned(),
+        };
         Ok([
+            Check("listen", "Controller").lists(
+                CheckStatus::Fail,
+                self.outside.problem().map(problem_of),
+                listens,
+            ),
             Check("records", "Records").lists(
                 CheckStatus::Warn,
                 deleted.into_iter().chain(set_aside),
@@ -202,87 +182,6 @@ impl Controller {
         ]
         .concat())
     }
-
-    async fn examine_host(&self, name: &HostName) -> Vec<Finding> {
-        const AGENT: Check = Check("agent", "Agent");
-        const SNAPSHOTS: Check = Check("snapshots", "Snapshots");
-        let offers = async {
-            let host = self.hosts.reach(name).await?;
-            let backends = host.backends();
-            let offers = backends.iter().map(|(backend, _)| Offer::of(&host, backend));
-            // A backend that cannot say fails its sweep, which is shown.
-            Ok::<Vec<_>, Failure>(
-                futures_util::future::join_all(offers).await.into_iter().flatten().collect(),
-            )
-        };
-        let mut findings = match offers.await {
-            Ok(offers) => {
-                let config = self.config.current();
-                let mut findings = vec![AGENT.says(CheckStatus::Ok, "It answers.", None)];
-                let problems =
-                    self.hosts.if_online(name).map(|host| host.last_sweep.lock().problems.clone());
-                findings.extend(Check("sweep", "Sweep").lists(
-                    CheckStatus::Fail,
-                    problems.into_iter().flatten().map(problem_of),
-                    "The last one read every label.",
-                ));
-                for offer in offers.iter().filter(|offer| config.has_backend(&offer.backend)) {
-                    let (backend, room) = (&offer.backend, offer.room);
-                    let no_room =
-                        rules::require_room(offer, &config, Bytes(0)).err().map(problem_of);
-                    findings.extend(SNAPSHOTS.lists(
-                        CheckStatus::Fail,
-                        no_room,
-                        match self.cost_of(offer) {
-                            Ok(Some(cost)) => cost.summary,
-                            _ => format!("{backend} uses {} of {}.", room.used, room.capacity),
-                        },
-                    ));
-                    let limits = backend_limits(offer, &config);
-                    findings.extend(Check("backend", "Backend").lists(
-                        CheckStatus::Warn,
-                        limits,
-                        format!("{backend} restores, forks and limits disks."),
-                    ));
-                }
-                findings
-            }
-            Err(failure) => vec![
-                AGENT.says(CheckStatus::Fail, failure.message, Some(failure.next)),
-                SNAPSHOTS.says(CheckStatus::Skipped, "Its agent does not answer.", None),
-            ],
-        };
-        findings.iter_mut().for_each(|finding| finding.host = Some(name.clone()));
-        findings
-    }
-}
-
-fn backend_limits(offer: &Offer, config: &crate::config::Config) -> Vec<(String, String)> {
-    let (backend, abilities) = (&offer.backend, &offer.abilities);
-    let problems = [
-        abilities.restore.as_ref().err().map(|why| {
-            (format!("{backend} cannot restore: {why}."), "Fork snapshots instead.".to_owned())
-        }),
-        abilities.disk_limit.as_ref().err().map(|why| {
-            (
-                format!("{backend} does not limit disks: {why}."),
-                "Turn quotas on there, then run `bb-box down` and `bb-box up`.".to_owned(),
-            )
-        }),
-        (!config.resets_identity_on(backend)).then(|| {
-            (
-                format!("New boxes on {backend} get no identity marker, so they cannot be forked."),
-                "Run `bb-box option unset general.identityResetBackends`.".to_owned(),
-            )
-        }),
-        rules::past_ceiling(offer, config, 0).map(|rate| {
-            (
-                format!("Snapshots on {backend} cost {rate}."),
-                format!("Delete some, or raise general.snapshots.ceilings.{backend}."),
-            )
-        }),
-    ];
-    problems.into_iter().flatten().collect()
 }
 
 fn box_problem(record: &BoxRecord) -> Option<(String, String)> {

@@ -1,0 +1,112 @@
+//! Asks the hosts where a new box could go.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bb_box_protocol::api::AcquireRequest;
+use bb_box_protocol::model::{BackendId, Failure};
+use futures_util::StreamExt;
+use futures_util::future::{join_all, try_join};
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout_at};
+
+use super::facts::first_sweep;
+use crate::Controller;
+use crate::config::RESERVE_MEMORY;
+use crate::hosts::Host;
+use crate::records::Operation;
+use crate::rules::{self, Offer};
+
+/// Once one host can take the box, the others get this long to make a better offer.
+const GRACE: Duration = Duration::from_millis(250);
+
+impl Offer {
+    pub async fn of(host: &Host, backend: &BackendId) -> Result<Self, Failure> {
+        let abilities = host.abilities(backend)?;
+        Ok(Self {
+            host: host.name.clone(),
+            backend: backend.clone(),
+            abilities,
+            room: host.room(backend).await?,
+            draining: false,
+            available_memory: None,
+        })
+    }
+
+    /// Counts what unfinished operations are about to use.
+    pub(super) fn less_work_in_progress(&self, operations: &[Operation]) -> Self {
+        let mut offer = self.clone();
+        for operation in operations.iter().filter(|operation| {
+            operation.host == self.host && operation.pending.envelope.backend == self.backend
+        }) {
+            offer.room.used.0 = offer.room.used.0.saturating_add(operation.needs.bytes.0);
+            offer.room.account.iter_mut().for_each(|account| {
+                account.held = account.held.saturating_add(operation.needs.snapshots)
+            });
+        }
+        offer
+    }
+}
+
+impl Controller {
+    pub(crate) async fn offer_for_new_box(
+        &self,
+        host: &Host,
+        backend: &BackendId,
+    ) -> Result<Offer, Failure> {
+        let reserve: u64 = self.config.current().get_on(&RESERVE_MEMORY, backend, &host.name);
+        let memory = async {
+            Ok(if reserve > 0 { Some(host.vitals().await?.available_memory) } else { None })
+        };
+        let (offer, available_memory) = try_join(Offer::of(host, backend), memory).await?;
+        let draining = !self.fleet.current().takes_new_boxes(&host.name);
+        Ok(Offer { draining, available_memory, ..offer })
+    }
+
+    /// In the order of the hosts' names. If there is none, the first refusal is the error.
+    pub(super) async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>> {
+        let hosts = match &request.host {
+            Some(name) => {
+                self.require_known(name)?;
+                vec![self.hosts.reach(name).await?]
+            }
+            None => self.hosts.reach_any().await,
+        };
+        let of_host = async |host: &Host| {
+            if !request.spare {
+                first_sweep(host).await;
+            }
+            let backends = match &request.backend {
+                Some(wanted) if host.runs(wanted) => vec![wanted.clone()],
+                _ => host.backends().into_iter().map(|(id, _)| id).collect(),
+            };
+            join_all(backends.iter().map(|backend| self.offer_for_new_box(host, backend))).await
+        };
+        let mut asked: FuturesUnordered<_> = hosts.iter().map(|host| of_host(host)).collect();
+        let (mut offers, mut refusal, mut deadline) = (Vec::new(), None, None);
+        while let Some(answers) = match deadline {
+            Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or_default(),
+            None => asked.next().await,
+        } {
+            offers.extend(answers.iter().flatten().cloned());
+            refusal = refusal.or(answers.into_iter().find_map(Result::err));
+            if deadline.is_none() && !asked.is_empty() && self.has_free_place(&offers, request)? {
+                deadline = Some(Instant::now() + GRACE);
+            }
+        }
+        offers.sort_by(|one: &Offer, other| one.host.cmp(&other.host));
+        let none = || Failure::refused("no host has an open backend", "See `bb-box backend list`.");
+        match offers.is_empty() && !hosts.is_empty() {
+            true => Err(refusal.unwrap_or_else(none).into()),
+            false => Ok(offers),
+        }
+    }
+
+    /// A slow host is worth the wait if the box would otherwise be refused, or be paid for.
+    fn has_free_place(&self, offers: &[Offer], request: &AcquireRequest) -> Result<bool> {
+        let free: Vec<_> =
+            offers.iter().filter(|offer| offer.abilities.price.is_none()).cloned().collect();
+        let boxes = self.database.read(|records| records.live_boxes())?;
+        Ok(rules::plan_acquire(&free, &self.config.current(), &boxes, request).is_ok())
+    }
+}
