@@ -2,6 +2,7 @@
 
 mod cases;
 mod guest;
+mod host;
 mod network;
 mod process;
 mod rig;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use cases::run_cases;
 pub use guest::{Machine, StandInGuest};
+pub use host::Host;
 pub use network::{Namespace, enter_own_network};
 pub use process::{Background, Call, tool};
 pub use rig::{Rig, program, test_image};
