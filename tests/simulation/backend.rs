@@ -105,16 +105,17 @@ fn kill(machine: &mut Machine, id: &BoxId) -> Result<()> {
 #[async_trait]
 impl Backend for Simulated {
     fn abilities(&self) -> Abilities {
+        let machine = self.world.machine.lock();
         Abilities {
             kinds: vec!["linux".to_owned()],
-            restore: Ok(self.world.machine.lock().method),
-            memory_snapshots: Err("it holds disks only".to_owned()),
+            restore: Ok(machine.method),
+            memory_snapshots: Ok(()),
             disk_limit: Ok(()),
             forks_share_data: true,
             held_copies: false,
             by_kind: Default::default(),
             sizing: Default::default(),
-            price: None,
+            price: machine.price.clone(),
             least_reset_version: RESET_VERSION,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
         }
@@ -125,13 +126,7 @@ impl Backend for Simulated {
     }
 
     async fn room(&self) -> Result<Room> {
-        Ok(Room {
-            used: Bytes::gib(1),
-            capacity: Bytes::gib(10_000),
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        Ok(self.world.machine.lock().room)
     }
 
     fn guest_stopped(&self) -> Arc<Notify> {

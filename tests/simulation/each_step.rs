@@ -52,7 +52,9 @@ async fn take(world: &World, id: &BoxId) -> SnapshotId {
 impl Stage {
     fn new(method: RestoreMethod) -> Self {
         Saved::empty(method).run(0, "the set-up", async |world| {
-            let acquire = OperationRequest::Acquire(AcquireRequest::default());
+            let thread = "work".parse().ok();
+            let acquire =
+                OperationRequest::Acquire(AcquireRequest { thread, ..Default::default() });
             let id = world.operate(acquire).await.report().r#box.id;
             world.write(&id);
             let snapshot = take(world, &id).await;
@@ -232,6 +234,20 @@ fn resize_a_box() {
 fn take_a_snapshot() {
     let take = Change::Take(TakeRequest::default());
     Stage::new(ReplaceGuest).prove(take, &["Take", "DeleteSnapshot"]);
+}
+
+#[test]
+fn take_as_an_agent_at_the_limit() {
+    let stage = Stage::new(ReplaceGuest);
+    let id = stage.id.clone();
+    let stage = stage.with(async |world| {
+        world.set("general.snapshots.perBox", "3").await;
+        world.model.lock().agent_of = "work".parse().ok();
+        take(world, &id).await;
+    });
+    let request = change(&id, Change::Take(TakeRequest::default()));
+    assert_eq!(stage.play(&request, &[], None).actions, ["flush", "take", "delete"]);
+    stage.explore(&request);
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub struct Guest {
     pub power: Power,
     /// Whether its network and services are up.
     pub is_admitted: bool,
+    /// Whether its last admission set its clock.
+    pub had_clock_set: bool,
     pub verdict: Verdict,
     /// The restore that made it.
     pub restore: Option<OperationId>,
@@ -60,7 +62,17 @@ impl Guest {
     pub fn new(label: BoxLabel, disk: Disk, address: IpAddr) -> Self {
         let (power, verdict) = (Power::Halted, Verdict::None);
         let (is_admitted, restore, previous) = (false, None, None);
-        Self { label, disk, address, power, is_admitted, verdict, restore, previous }
+        Self {
+            label,
+            disk,
+            address,
+            power,
+            is_admitted,
+            had_clock_set: false,
+            verdict,
+            restore,
+            previous,
+        }
     }
 
     pub fn kill(&mut self) {
@@ -110,7 +122,8 @@ impl Guest {
             remains: Ok(Remains { bb_credentials: false, access_file: false, tailnet_node: false }),
             addresses: Ok(vec![self.address]),
         };
-        if let Some(Admission { arm, .. }) = admission {
+        if let Some(Admission { arm, set_clock, .. }) = admission {
+            self.had_clock_set = set_clock;
             self.is_admitted = true;
             self.disk.is_armed |= arm;
         }
@@ -127,6 +140,8 @@ pub struct Snapshot {
 #[derive(Clone)]
 pub struct Machine {
     pub method: RestoreMethod,
+    pub room: Room,
+    pub price: Option<Price>,
     pub guests: BTreeMap<BoxId, Guest>,
     pub snapshots: BTreeMap<SnapshotId, Snapshot>,
     /// Boxes with a half-copied disk, which no inventory shows.
@@ -167,6 +182,14 @@ impl Machine {
     pub fn new(method: RestoreMethod) -> Self {
         Self {
             method,
+            room: Room {
+                used: Bytes::gib(1),
+                capacity: Bytes::gib(10_000),
+                metadata_percent: None,
+                account: None,
+                starts: Default::default(),
+            },
+            price: None,
             guests: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             scraps: BTreeSet::new(),

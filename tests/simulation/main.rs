@@ -3,6 +3,7 @@
 //!
 //! `each_step` strikes every point of every saga with every fault, and `seeds` lets several users
 //! loose among random faults. In both, `model` judges each answer and `audit` judges what is left.
+//! `rules` has what needs days to pass, or a host that no real one here can be.
 
 mod audit;
 mod backend;
@@ -12,6 +13,7 @@ mod machine;
 mod model;
 mod network;
 mod process;
+mod rules;
 mod seeds;
 mod user;
 mod world;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bb_box_protocol::api::*;
-use bb_box_protocol::model::{BoxId, RestoreMethod, SnapshotId, SnapshotLabel};
+use bb_box_protocol::model::{BoxId, RestoreMethod, SnapshotId, SnapshotLabel, Taker, ThreadName};
 use bb_box_protocol::wire::link::Power;
 
 use crate::machine::{Disk, Machine, Snapshot, Writes};
@@ -35,6 +35,8 @@ impl Fate {
 
 #[derive(Clone, Default)]
 pub struct Model {
+    /// The thread whose agent makes the calls, if the person does not.
+    pub agent_of: Option<ThreadName>,
     pub boxes: BTreeMap<BoxId, KnownBox>,
     pub snapshots: BTreeMap<SnapshotId, KnownSnapshot>,
     /// Boxes that a user is restoring. Nobody else writes to or restores those, so that their content
@@ -245,6 +247,9 @@ impl BoxCall {
         if matches!(answer, Answer::Unknown) {
             model.forgotten.insert(self.id.clone());
         }
+        if matches!((&self.change, answer), (Change::Take(_), Answer::Done(_) | Answer::Unknown)) {
+            self.doubt_what_gives_way(model, machine);
+        }
         match (&self.change, answer) {
             (Change::Restore(request), _) => self.judge_restore(request, answer, model, machine),
             (Change::Take(_), Answer::Done(report)) => self.judge_take(report, model, machine),
@@ -297,6 +302,20 @@ impl BoxCall {
             // A restore that changed nothing leaves the box running or stopped as it was.
             Answer::Failed(failure) if failure.message.starts_with("nothing was restored") => {}
             _ => known.runs = known.runs.filter(|_| runs.is_none()),
+        }
+    }
+
+    /// An agent's new snapshot may replace its older ones, once it is complete.
+    fn doubt_what_gives_way(&self, model: &mut Model, machine: &Machine) {
+        let taker = model
+            .agent_of
+            .clone()
+            .map(Taker::Agent)
+            .filter(|_| machine.history.taken.len() > self.taken);
+        for known in
+            model.snapshots.values_mut().filter(|known| Some(&known.label.taker) == taker.as_ref())
+        {
+            known.fate.doubt();
         }
     }
 

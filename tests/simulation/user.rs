@@ -51,7 +51,11 @@ impl World {
     }
 
     pub async fn keep_spares(&self, count: u32) {
-        let options = vec![("kinds.linux.spares".to_owned(), Some(count.to_string()))];
+        self.set("kinds.linux.spares", &count.to_string()).await;
+    }
+
+    pub async fn set(&self, key: &str, value: &str) {
+        let options = vec![(key.to_owned(), Some(value.to_owned()))];
         let edit = ConfigEdit::Options(options);
         let change = ChangeConfig { edit, check: false, revision: None, operation: None };
         self.call(async |controller| controller.change_config(change.clone()).await).await.unwrap();
@@ -88,7 +92,9 @@ impl World {
 
     /// `None` if the database is lost first. Repeating the call would then begin it anew.
     async fn answer(&self, begin: &Begin) -> Option<Answer> {
-        let (id, losses) = (&begin.id, self.machine.lock().history.databases_lost);
+        let caller = self.model.lock().agent_of.clone().map_or(Caller::Person, Caller::Agent);
+        let (id, losses) =
+            (&caller.own_id(begin.id.clone()), self.machine.lock().history.databases_lost);
         let is_lost = || self.machine.lock().history.databases_lost != losses;
         let has_ended =
             || self.count_records("operations WHERE id = ? AND ended_at", [id.as_str()]) == Some(1);
@@ -96,7 +102,7 @@ impl World {
             if is_lost() {
                 return None;
             }
-            Some(follow(controller, begin).await.map(|standing| (standing, has_ended())))
+            Some(follow(controller, &caller, begin).await.map(|standing| (standing, has_ended())))
         };
         let (mut standing, is_final) = match self.call(&ask).await? {
             Ok(told) => told,
@@ -135,11 +141,15 @@ impl World {
     }
 }
 
-async fn follow(controller: &Arc<Controller>, begin: &Begin) -> anyhow::Result<Standing> {
-    let mut standing = controller.begin(&Caller::Person, begin.clone()).await?;
+async fn follow(
+    controller: &Arc<Controller>,
+    caller: &Caller,
+    begin: &Begin,
+) -> anyhow::Result<Standing> {
+    let mut standing = controller.begin(caller, begin.clone()).await?;
     while let Standing::Running { progress } = standing {
         standing = controller
-            .follow(&Caller::Person, Follow { id: begin.id.clone(), seen: Some(progress) })
+            .follow(caller, Follow { id: begin.id.clone(), seen: Some(progress) })
             .await?;
     }
     Ok(standing)

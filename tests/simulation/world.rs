@@ -28,7 +28,7 @@ use crate::network;
 use crate::process::{Folder, Process, unless};
 
 /// A run that needs more simulated time than this hangs.
-const DEADLINE: Duration = Duration::from_hours(12);
+const DEADLINE: Duration = Duration::from_hours(48);
 const JOURNAL: &str = "journal.db";
 
 pub struct World {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    BoxRef, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
+    BoxRef, BoxState, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
 };
 use bb_box_protocol::model::{BoxId, Failure, HostName};
 use bb_box_protocol::wire::command::HeldSnapshot;
@@ -86,6 +86,11 @@ impl Controller {
         let host = self.hosts.reach(&record.host).await?;
         if !matches!(change, Change::Upkeep { .. }) {
             first_sweep(&host).await;
+            // Only the host knows how far the step got that left it failed.
+            if record.state == BoxState::Failed {
+                host.ask_for_sweep();
+                host.swept().await;
+            }
         }
         let offer = async {
             match change {

@@ -17,7 +17,7 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
         Upkeep::DropSpare => None,
         Upkeep::Relabel => {
             let size = facts.subject.label.size;
-            (facts.subject.state == BoxState::Stopped)
+            matches!(facts.subject.state, BoxState::Ready | BoxState::Stopped | BoxState::Failed)
                 .then_some(Plan::Resize(ResizePlan { from: size, to: size }))
         }
         Upkeep::Expire(id) => {

@@ -33,6 +33,8 @@ pub struct Restore {
     /// The thread whose agent asked for it.
     asked_by: Option<ThreadName>,
     was_running: bool,
+    /// Why the box was failed already. A restore that changes nothing mends nothing.
+    had_failed: Option<String>,
     accepts_unflushed: bool,
     /// Why the flush failed.
     unflushed: Option<String>,
@@ -78,6 +80,11 @@ impl Restore {
             method: facts.offer.abilities.restore.clone().map_err(anyhow::Error::msg)?,
             asked_by: facts.caller.thread().cloned(),
             was_running: facts.subject.state == BoxState::Ready,
+            had_failed: facts
+                .subject
+                .problem
+                .clone()
+                .filter(|_| facts.subject.state == BoxState::Failed),
             accepts_unflushed,
             unflushed: None,
             undo: None,
@@ -185,7 +192,11 @@ impl Restore {
         if self.was_running {
             return self.go(Step::Restart(failure));
         }
-        cx.set_state(self.subject(), BoxState::Stopped)?;
+        let state = if self.had_failed.is_some() { BoxState::Failed } else { BoxState::Stopped };
+        cx.change_box(self.subject(), |record| {
+            record.enter(state, cx.time());
+            record.problem.clone_from(&self.had_failed);
+        })?;
         self.drop_own_undo(failure, cx)
     }
 
@@ -307,7 +318,13 @@ impl Saga for Restore {
                 Err(failure) => self.put_back(failure.during("the undo could not be taken"), cx),
             },
             (Step::Rollback, Ok(_)) => {
-                cx.set_state(self.subject(), BoxState::Starting).and_then(|()| self.go(Step::Start))
+                cx.change_box(self.subject(), |record| {
+                    record.enter(BoxState::Starting, cx.time());
+                    if self.method == RestoreMethod::InPlace {
+                        record.label.size = self.plan.size.to;
+                    }
+                })?;
+                self.go(Step::Start)
             }
             (Step::Rollback, Err(failure)) => {
                 self.give_up(failure.during("the rollback failed"), cx)

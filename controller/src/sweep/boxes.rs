@@ -52,7 +52,10 @@ impl Pass<'_> {
         let power = guest.as_ref().map(|guest| guest.power);
         let is_admitted = guest.as_ref().is_some_and(|guest| guest.admitted);
         if let Some(guest) = guest {
-            record.label = self.under_free_name(&record, guest.label)?;
+            record.label = self.under_free_name(&record, guest.label.clone())?;
+            if record.label != guest.label {
+                self.due.push((record.id().clone(), Upkeep::Relabel));
+            }
             record.address = guest.address.or(record.address);
         }
         let change = match (record.state, power) {
