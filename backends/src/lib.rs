@@ -14,6 +14,7 @@ pub mod own;
 mod program;
 mod provider;
 pub mod replace;
+mod standard_image;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

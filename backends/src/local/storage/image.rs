@@ -1,26 +1,18 @@
 //! The image that new boxes start from, built or imported when the first one needs it.
 
-use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bb_box_guest::{Root, identity};
 use bb_box_protocol::model::Failure;
 use parking_lot::Mutex;
 
 use super::{ROOT, btrfs, is_complete, list, make_folder, remove_labelled};
 use crate::local::Settings;
-use crate::{Progress, program};
+use crate::{Progress, program, standard_image};
 
 pub const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-
-const SCRIPTS: [(&str, &str); 2] = [
-    ("standard.sh", include_str!("../../../../packaging/image/standard.sh")),
-    ("customize.sh", include_str!("../../../../packaging/image/customize.sh")),
-];
 
 pub struct Images {
     folder: PathBuf,
@@ -51,7 +43,9 @@ impl Images {
             make_folder(&unfinished.join(ROOT))?;
             let filled = match archive {
                 Some(archive) => import(&archive.path, &unfinished.join(ROOT)),
-                None => self.build(&unfinished.join(ROOT), progress),
+                None => {
+                    standard_image::build(&unfinished.join(ROOT), &self.settings.proxies, progress)
+                }
             };
             let filled = filled.and_then(|()| generalise(&Root::open(&unfinished.join(ROOT))?));
             filled.or_else(|error| remove_labelled(&unfinished).and(Err(error)))?;
@@ -59,47 +53,6 @@ impl Images {
             fs::rename(&unfinished, &image)?;
         }
         Ok(image.join(ROOT))
-    }
-
-    fn build(&self, root: &Path, progress: &Progress) -> Result<()> {
-        let scripts = tempfile::tempdir()?;
-        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
-        // The build ends with the agent, so that the next agent's does not meet it.
-        let mut build = program::command("setpriv")
-            .args(["--pdeathsig=KILL", "bash"])
-            .arg(scripts.path().join(SCRIPTS[0].0))
-            .arg(root)
-            .envs(self.settings.proxies.iter().cloned())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let mut last_lines = VecDeque::new();
-        for line in BufReader::new(build.stderr.take().context("no pipe")?).split(b'\n') {
-            let line = String::from_utf8_lossy(&line?).into_owned();
-            if let Some(stage) = line
-                .strip_prefix("I: ")
-                .filter(|stage| stage.ends_with("...") && !stage.contains('/'))
-            {
-                progress.send_replace(format!(
-                    "Building the standard image: {}",
-                    stage.trim_end_matches('.')
-                ));
-            }
-            last_lines.push_back(line);
-            last_lines.drain(..last_lines.len().saturating_sub(40));
-        }
-        if build.wait()?.success() {
-            return Ok(());
-        }
-        tracing::error!("the image build ended with:\n{}", last_lines.make_contiguous().join("\n"));
-        let cause = last_lines.iter().find(|line| line.starts_with("E: ")).or(last_lines.back());
-        let message =
-            format!("the standard image could not be built: {}", cause.map_or("", String::as_str));
-        Err(Failure::failed(
-            message,
-            "Check that `apt-get update` works on the host, then try again. agent.log has more.",
-        )
-        .into())
     }
 }
 
