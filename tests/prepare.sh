@@ -4,7 +4,9 @@
 # shellcheck source=packaging/prerequisites.sh
 source packaging/prerequisites.sh
 install_prerequisites
-install_packages iproute2 iptables procps strace sudo
+install_packages iproute2 iptables procps strace sudo tini
+# The tests start daemons of their own. Debian's package would replace another build of Docker.
+[[ -x /usr/sbin/dockerd || -x /usr/bin/dockerd ]] || install_packages docker.io
 
 # The MCP client, and the plugin's linter and type checker.
 command -v npm >/dev/null || install_packages nodejs npm

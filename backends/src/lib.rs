@@ -6,6 +6,7 @@
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
+pub mod docker;
 mod guest_client;
 pub mod inside;
 pub mod local;

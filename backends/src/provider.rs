@@ -15,6 +15,7 @@ use crate::Backend;
 pub fn providers() -> Vec<Provider> {
     [
         // One line for each.
+        crate::docker::provider(),
     ]
     .into()
 }

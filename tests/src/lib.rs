@@ -1,6 +1,7 @@
 //! What the whole-product tests and the benchmark share.
 
 mod cases;
+mod docker;
 mod guest;
 mod host;
 mod network;
@@ -10,6 +11,7 @@ mod rig;
 use std::time::{Duration, Instant};
 
 pub use cases::run_cases;
+pub use docker::DockerDaemon;
 pub use guest::{Machine, StandInGuest};
 pub use host::Host;
 pub use network::{Namespace, enter_own_network};

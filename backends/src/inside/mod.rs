@@ -34,16 +34,22 @@ pub struct GuestProgram {
     bytes: &'static [u8],
     installation: String,
     stamp: Digest,
+    is_mounted: bool,
 }
 
 impl GuestProgram {
     pub fn new(bytes: &'static [u8], setup: Setup) -> Result<Self> {
         let installation = Installation { program: Digest::of(bytes), setup };
         let installation = serde_json::to_string(&installation)?;
-        Ok(Self { bytes, stamp: Digest::of(&installation), installation })
+        Ok(Self { bytes, stamp: Digest::of(&installation), installation, is_mounted: false })
     }
 
-    /// Each file's path in a guest and its content, for a backend that mounts them there.
+    /// For a backend that mounts [`Self::files`] in its guests, so that there is nothing to install.
+    pub fn mounted(self) -> Self {
+        Self { is_mounted: true, ..self }
+    }
+
+    /// Each file's path in a guest, and its content.
     pub fn files(&self) -> [(&str, &[u8]); 2] {
         [
             (PROGRAM, self.bytes),
@@ -163,9 +169,11 @@ impl<'a> Inside<'a> {
             Ok(done) => return Ok(done),
             Err(error) => error,
         };
-        self.install().await.with_context(|| {
-            format!("the guest program did not answer ({first:#}), and cannot be installed")
-        })?;
+        if !self.program.is_mounted {
+            self.install().await.with_context(|| {
+                format!("the guest program did not answer ({first:#}), and cannot be installed")
+            })?;
+        }
         within(deadline, attempt()).await?.context("the box's guest program did not answer")
     }
 }

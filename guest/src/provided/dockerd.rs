@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::mount::MountFlags;
 
 use super::PROGRAM;
 use crate::Root;
@@ -42,8 +43,8 @@ pub(super) fn offer(root: &Root) -> Result<()> {
 pub fn run() -> Result<()> {
     let listener = io::stdin().as_fd().try_clone_to_owned()?;
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&listener, PollFlags::IN)], None))?;
-    if let Err(error) = delegate_cgroups() {
-        eprintln!("containers will have no limits: {error}");
+    if let Err(error) = unlock_cgroups().and_then(|()| delegate_cgroups()) {
+        eprintln!("cannot prepare the cgroups for containers: {error}");
     }
     let error = Command::new("dockerd")
         .arg("--host=fd://")
@@ -54,6 +55,21 @@ pub fn run() -> Result<()> {
         .fd_mappings(vec![FdMapping { parent_fd: listener, child_fd: 3 }])?
         .exec();
     Err(error).context("cannot run dockerd")
+}
+
+/// A container's own cgroups are mounted read-only.
+fn unlock_cgroups() -> io::Result<()> {
+    for line in fs::read_to_string("/proc/self/mounts")?.lines() {
+        if let [_, place, "cgroup" | "cgroup2", options, ..] =
+            line.split(' ').collect::<Vec<_>>()[..]
+            && options.starts_with("ro,")
+        {
+            let flags =
+                MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            rustix::mount::mount_remount(place, flags, "")?;
+        }
+    }
+    Ok(())
 }
 
 /// With cgroup v2, a container's cgroup can pass its controllers down only once it holds no process.
