@@ -1,6 +1,7 @@
 //! The whole product on real boxes, through the CLI. Each test has its own home and network.
 
 mod access;
+mod backend_table;
 mod boxes;
 mod conformance;
 mod copy;

@@ -70,7 +70,8 @@ impl Local {
         for chore in [Storage::grow_ahead, Storage::mend_quotas] {
             upkeep.spawn(tend_pool(chore, Arc::clone(&storage), Arc::clone(&containers)));
         }
-        Ok(Self { abilities: abilities(&storage)?, storage, network, containers, _upkeep: upkeep })
+        let abilities = abilities(storage.disk_limit(), largest()?);
+        Ok(Self { abilities, storage, network, containers, _upkeep: upkeep })
     }
 
     /// Shuts the boxes down and lets go of the pool, as the host itself shuts down.
@@ -106,25 +107,29 @@ impl Local {
     }
 }
 
-fn abilities(storage: &Storage) -> Result<Abilities> {
-    let mut host = sysinfo::System::new()?;
-    host.refresh_memory();
-    Ok(Abilities {
+pub fn abilities(disk_limit: Result<(), String>, largest: Size) -> Abilities {
+    Abilities {
         kinds: vec!["linux".to_owned(), "linux-docker".to_owned()],
         restore: Ok(RestoreMethod::ReplaceGuest),
         memory_snapshots: Err("a container's snapshot holds its disk only".to_owned()),
-        disk_limit: storage.disk_limit(),
+        disk_limit,
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
         held_copies: false,
         by_kind: Default::default(),
         sizing: Default::default(),
         price: None,
-        largest: Size {
-            cores: rustix::thread::sched_getaffinity(None)?.count(),
-            memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,
-            disk_gib: 256,
-        },
+        largest,
+    }
+}
+
+fn largest() -> Result<Size> {
+    let mut host = sysinfo::System::new()?;
+    host.refresh_memory();
+    Ok(Size {
+        cores: rustix::thread::sched_getaffinity(None)?.count(),
+        memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,
+        disk_gib: 256,
     })
 }
 
