@@ -1,4 +1,4 @@
-//! What the benchmark asks of BB Box and of LXD. Each method is whole CLI calls, and panics if one fails.
+//! What the benchmark asks of BB Box and of its peers. Each method panics if a call fails.
 
 pub const CORES: u32 = 2;
 pub const MEMORY_GIB: u32 = 4;

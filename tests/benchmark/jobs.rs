@@ -55,12 +55,18 @@ pub struct Lane<'a> {
     name: String,
     /// The digest of what the snapshot should hold.
     saved: String,
+    /// Whether its boxes boot systemd, in a user namespace and with a disk limit.
+    is_system: bool,
     pub times: Times,
 }
 
 impl<'a> Lane<'a> {
     pub fn new(contender: &'a dyn Contender, name: String) -> Self {
-        Self { contender, name, saved: String::new(), times: Times::new() }
+        Self { contender, name, saved: String::new(), is_system: true, times: Times::new() }
+    }
+
+    pub fn on_docker(contender: &'a dyn Contender, name: String) -> Self {
+        Self { is_system: false, ..Self::new(contender, name) }
     }
 
     pub fn perform(&mut self, job: Job) {
@@ -97,10 +103,15 @@ impl<'a> Lane<'a> {
     fn record_start(&mut self, job: Job, name: &str, began: Instant) {
         self.contender.run(name, &["true"]);
         self.record(job, Until::Done, began);
-        self.contender.shell(name, AWAIT_BOOT);
-        self.record(job, Until::BootOver, began);
-
+        if self.is_system {
+            self.contender.shell(name, AWAIT_BOOT);
+            self.record(job, Until::BootOver, began);
+            self.check_confinement(name);
+        }
         assert_eq!(self.contender.run(name, &["uname", "--nodename"]), name);
+    }
+
+    fn check_confinement(&self, name: &str) {
         let ids = self.contender.run(name, &["cat", "/proc/self/uid_map"]);
         assert_ne!(ids.split_whitespace().nth(1), Some("0"), "{name} is privileged");
         assert!(self.contender.has_disk_limit(name), "{name} has no disk limit");

@@ -58,6 +58,23 @@ pub fn print_times(bb_box: &Times, lxd: &Times, large: &Times) {
     }
 }
 
+pub fn print_overhead(bb_box: &Times, needed: &Times, least: &Times) {
+    const TARGET: f64 = 1.2;
+    println!(
+        "| Job | BB Box | The calls it needs | Ratio | Within {TARGET}x | Without identity and flush |"
+    );
+    println!("|---|--:|--:|--:|---|--:|");
+    for &row @ (job, until) in bb_box.keys() {
+        let [(ours, our_cell), (bare, bare_cell), (_, least_cell)] =
+            [bb_box, needed, least].map(|times| summarise(times, row).unwrap());
+        let (title, ratio) = (title(job, until), ours / bare);
+        println!(
+            "| {title} | {our_cell} | {bare_cell} | {ratio:.2}x | {} | {least_cell} |",
+            verdict(ratio <= TARGET)
+        );
+    }
+}
+
 pub fn print_memory(daemon: &str, bytes: u32, limit_mb: f64) {
     let megabytes = f64::from(bytes) / 1e6;
     let verdict = verdict(megabytes < limit_mb);

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Times BB Box beside LXD, and prints the results as Markdown. See docs/performance.md.
+# Usage: run.sh [docker]
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
@@ -27,7 +28,7 @@ unpack_lxd() (
 BB_BOX_BENCH_LXD=$(readlink -m "${CARGO_TARGET_DIR:-target}/lxd")
 export BB_BOX_BENCH_LXD
 mkdir -p "$(dirname "$BB_BOX_BENCH_LXD")"
-[[ -d $BB_BOX_BENCH_LXD ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
+[[ -d $BB_BOX_BENCH_LXD || ${1:-} == docker ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
 
 cargo build --locked --release --package bb-box
-cargo_as_root bench --locked --package bb-box-tests --bench benchmark
+cargo_as_root bench --locked --package bb-box-tests --bench benchmark -- "$@"
