@@ -3,14 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, setgid, setuid};
 
-use crate::Root;
+use crate::{Root, macos, os};
 
-pub const USER: &str = "box";
+const USER: &str = "box";
+
+/// Names the user of an image that has no `box`.
+const OTHER_USER: &str = "/etc/bb-box/user";
 
 #[derive(Clone)]
 pub struct Account {
+    pub name: String,
     pub uid: u32,
     pub gid: u32,
     groups: Vec<Gid>,
@@ -31,35 +35,57 @@ impl Account {
     /// The `box` user. A box whose `/etc` was wrecked gets the standard image's, so that its files
     /// can still be rescued.
     pub fn find(root: &Root) -> Self {
+        let look_up = |name: &str| {
+            if root.is_macos() { Self::on_macos(name) } else { Self::on_linux(root, name) }
+        };
+        look_up(USER).or_else(|| look_up(table(root, OTHER_USER).trim())).unwrap_or_else(|| {
+            Self::new(USER, [1000, 1000], groups_of(root, USER), ["/home/box", "/bin/bash"])
+        })
+    }
+
+    fn new(name: &str, [uid, gid]: [u32; 2], groups: Vec<u32>, [home, shell]: [&str; 2]) -> Self {
+        let groups = [gid].into_iter().chain(groups).map(Gid::from_raw).collect();
+        Self { name: name.to_owned(), uid, gid, groups, home: home.into(), shell: shell.into() }
+    }
+
+    fn on_linux(root: &Root, name: &str) -> Option<Self> {
         let users = table(root, "/etc/passwd");
-        let listed = rows(&users).find_map(|[name, _, uid, gid, _, home, shell]| {
-            (name == USER).then_some((uid.parse().ok()?, gid.parse().ok()?, home, shell))
-        });
-        let (uid, gid, home, shell) = listed.unwrap_or((1000, 1000, "/home/box", "/bin/bash"));
-        let groups = rows(&table(root, "/etc/group"))
-            .filter(|[_, _, _, members]| members.split(',').any(|member| member == USER))
-            .filter_map(|[_, _, gid, _]| gid.parse().ok())
-            .chain([gid])
-            .map(Gid::from_raw)
-            .collect();
-        Self { uid, gid, groups, home: home.into(), shell: shell.into() }
+        let [_, _, uid, gid, _, home, shell] = rows(&users).find(|row: &[_; 7]| row[0] == name)?;
+        Some(Self::new(
+            name,
+            [uid.parse().ok()?, gid.parse().ok()?],
+            groups_of(root, name),
+            [home, shell],
+        ))
+    }
+
+    fn on_macos(name: &str) -> Option<Self> {
+        let (line, groups) = macos::user(name).ok()?;
+        let [_, _, uid, gid, _, _, _, _, home, shell] = rows(&line).next()?;
+        Some(Self::new(name, [uid.parse().ok()?, gid.parse().ok()?], groups, [home, shell]))
     }
 
     /// From now on this thread opens and makes files as this user. It stays root in all else, so it
     /// can still signal what the user runs through sudo.
     pub fn assume_for_files(&self) -> nix::Result<()> {
-        setgroups(&self.groups)?;
-        setfsgid(Gid::from_raw(self.gid));
-        setfsuid(Uid::from_raw(self.uid));
+        os::set_groups(&self.groups)?;
+        os::act_on_files_as(Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         Ok(())
     }
 
     /// Becomes this user for good. It only makes system calls, so it may run between fork and exec.
     pub fn assume(&self) -> nix::Result<()> {
-        setgroups(&self.groups)?;
+        os::set_groups(&self.groups)?;
         setgid(Gid::from_raw(self.gid))?;
         setuid(Uid::from_raw(self.uid))
     }
+}
+
+fn groups_of(root: &Root, user: &str) -> Vec<u32> {
+    rows(&table(root, "/etc/group"))
+        .filter(|[_, _, _, members]| members.split(',').any(|member| member == user))
+        .filter_map(|[_, _, gid, _]| gid.parse().ok())
+        .collect()
 }
 
 pub fn group_id(root: &Root, group: &str) -> Option<u32> {
@@ -70,7 +96,7 @@ pub fn group_id(root: &Root, group: &str) -> Option<u32> {
 pub fn homes(root: &Root) -> Result<Vec<PathBuf>> {
     let users = root.read_text("/etc/passwd")?.unwrap_or_default();
     let listed = rows(&users).map(|[_, _, _, _, _, home, _]| PathBuf::from(home));
-    let mut homes = root.list("/home")?;
+    let mut homes = root.list(if root.is_macos() { "/Users" } else { "/home" })?;
     homes.extend(listed.filter(|home| home.is_absolute()).chain(["/root".into()]));
     homes.sort();
     homes.dedup();

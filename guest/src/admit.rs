@@ -5,18 +5,18 @@ use bb_box_protocol::model::{BoxLabel, Verdict};
 use bb_box_protocol::wire::command::Admission;
 use bb_box_protocol::wire::guest::{Network, Setup};
 
-use crate::Root;
 use crate::account::Account;
 use crate::identity::{self, ACCESS_FILE, Evidence, Source};
 use crate::root::Style;
+use crate::{Root, macos};
 
 /// The variables of every session, each ended by a NUL. `/run` is in no snapshot.
-const ENVIRONMENT: &str = "/run/bb-box/environment";
+pub const ENVIRONMENT: &str = "/run/bb-box/environment";
 
 const CREDENTIAL_VARIABLE: &str = "BB_BOX_CREDENTIAL";
 
 /// The part of the access file that must enter no snapshot.
-const ACCESS_IN_MEMORY: &str = "/run/bb-box-access";
+pub const ACCESS_IN_MEMORY: &str = "/run/bb-box-access";
 
 /// In `bin` too, as `sbin` is not on a user's PATH.
 const IDENTITY_COMMANDS: [&str; 2] =
@@ -86,7 +86,8 @@ fn write_access_file(
     let mut text: String = variables.iter().map(export).collect();
     if let Some(credential) = credential {
         root.write(ACCESS_IN_MEMORY, export(credential), style)?;
-        text += &format!("if [ -r {ACCESS_IN_MEMORY} ]; then . {ACCESS_IN_MEMORY}; fi\n");
+        let file = root.place_of(ACCESS_IN_MEMORY);
+        text += &format!("if [ -r {0} ]; then . {0}; fi\n", file.display());
     }
     root.write(account.home.join(ACCESS_FILE), text, style)
 }
@@ -106,6 +107,9 @@ pub fn read_environment(root: &Root) -> Vec<(String, String)> {
 }
 
 fn write_hostname(root: &Root, name: &str) -> Result<()> {
+    if root.is_macos() {
+        return macos::set_name(name);
+    }
     nix::unistd::sethostname(name)?;
     root.write("/etc/hostname", format!("{name}\n"), Style::EACH_BOOT)?;
     let hosts = root.read_text("/etc/hosts")?.filter(|text| !text.is_empty());

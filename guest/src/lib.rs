@@ -7,6 +7,8 @@ mod account;
 mod admit;
 pub mod identity;
 pub mod init;
+mod macos;
+mod os;
 pub mod provided;
 mod root;
 pub mod server;

@@ -5,22 +5,22 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+
+use crate::macos;
+use crate::os::{Handle, Last};
 
 const FILE_LIMIT: u64 = 1 << 20;
-const OPEN_ATTEMPTS: usize = 10_000;
 
 /// How many folder entries one `Root` lists in its life.
 const ENTRY_LIMIT: usize = 20_000;
 
 pub struct Root {
-    folder: OwnedFd,
+    folder: Handle,
+    is_macos: bool,
     entries_left: Cell<usize>,
 }
 
@@ -40,37 +40,42 @@ impl Style {
 }
 
 impl Root {
+    /// Any disk but the running system's own is taken for Linux's, whatever it holds.
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = rustix::fs::open(
-            path,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        );
-        let folder = folder.with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { folder, entries_left: Cell::new(ENTRY_LIMIT) })
+        let folder =
+            Handle::of_folder(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let is_macos = path == Path::new("/") && Path::new(macos::SYSTEM_VERSION).exists();
+        Ok(Self { folder, is_macos, entries_left: Cell::new(ENTRY_LIMIT) })
     }
 
-    /// A handle that has not opened the thing itself, so a FIFO or device is not disturbed.
-    fn locate(&self, path: &Path, flags: OFlags) -> Result<Option<Handle>> {
-        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let open = || rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve);
-        // Any rename or mount on the whole machine makes the kernel give up on a path with `..` in it.
-        let mut attempts = std::iter::repeat_with(open).take(OPEN_ATTEMPTS);
-        match attempts
-            .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
-        {
-            Ok(fd) => Ok(Some(Handle(fd.into()))),
-            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+    /// The mounted Data volume of a macOS that is not running.
+    pub fn of_macos_volume(path: &Path) -> Result<Self> {
+        Ok(Self { is_macos: true, ..Self::open(path)? })
+    }
+
+    pub fn is_macos(&self) -> bool {
+        self.is_macos
+    }
+
+    /// Paths are given as on Linux. This is what the system's own programs call one.
+    pub fn place_of(&self, path: impl AsRef<Path>) -> PathBuf {
+        if self.is_macos { macos::place_of(path.as_ref()) } else { path.as_ref().to_owned() }
+    }
+
+    fn locate(&self, path: &Path, last: Last) -> Result<Option<Handle>> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+
+        match self.folder.find(&self.place_of(path), last) {
+            Ok(handle) => Ok(Some(handle)),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot reach {}", path.display())),
         }
     }
 
     /// Describes the path itself, and not what it links to.
     pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Option<fs::Metadata>> {
-        let handle = self.locate(path.as_ref(), OFlags::NOFOLLOW)?;
-        Ok(handle.map(|handle| handle.0.metadata()).transpose()?)
+        let handle = self.locate(path.as_ref(), Last::Itself)?;
+        Ok(handle.map(|handle| handle.metadata()).transpose()?)
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> Result<bool> {
@@ -79,8 +84,8 @@ impl Root {
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         let path = path.as_ref();
-        let Some(handle) = self.locate(path, OFlags::NOFOLLOW)? else { return Ok(None) };
-        ensure!(handle.0.metadata()?.is_file(), "{} is not a regular file", path.display());
+        let Some(handle) = self.locate(path, Last::Itself)? else { return Ok(None) };
+        ensure!(handle.metadata()?.is_file(), "{} is not a regular file", path.display());
         // Without NONBLOCK, a lease on the file would hold up the open.
         let file =
             File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(handle.path());
@@ -98,7 +103,7 @@ impl Root {
     /// The paths in a folder, sorted. A missing folder has none.
     pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let folder = folder.as_ref();
-        let Some(handle) = self.locate(folder, OFlags::DIRECTORY)? else { return Ok(Vec::new()) };
+        let Some(handle) = self.locate(folder, Last::Folder)? else { return Ok(Vec::new()) };
         let mut paths = Vec::new();
         for entry in fs::read_dir(handle.path())? {
             let left = self.entries_left.get().checked_sub(1);
@@ -129,6 +134,17 @@ impl Root {
         })
     }
 
+    /// Writes into a regular file that is there, which so keeps its owner. It is not done in one step.
+    pub fn overwrite(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<()> {
+        let path = path.as_ref();
+        let handle = self
+            .locate(path, Last::Itself)?
+            .filter(|handle| handle.metadata().is_ok_and(|file| file.is_file()));
+        let handle = handle.with_context(|| format!("{} is not a regular file", path.display()))?;
+        fs::write(handle.path(), content)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
     pub fn link(&self, path: impl AsRef<Path>, target: &str) -> Result<()> {
         self.replace(path.as_ref(), Style::EACH_BOOT, |new| std::os::unix::fs::symlink(target, new))
     }
@@ -151,7 +167,7 @@ impl Root {
             }
             fs::rename(new, place)?;
             if style.durable {
-                folder.sync()?;
+                sync(&folder)?;
             }
             Ok(())
         };
@@ -159,18 +175,19 @@ impl Root {
     }
 
     fn make_folder(&self, path: &Path, style: Style) -> Result<Handle> {
-        if let Some(folder) = self.locate(path, OFlags::DIRECTORY)? {
+        if let Some(folder) = self.locate(path, Last::Folder)? {
             return Ok(folder);
         }
+        let path = &self.place_of(path);
         let (parent, name) = split(path)?;
         let parent = self.make_folder(parent, style)?;
         let place = parent.path().join(name);
         fs::create_dir(&place)?;
         give(&place, style)?;
         if style.durable {
-            parent.sync()?;
+            sync(&parent)?;
         }
-        self.locate(path, OFlags::DIRECTORY)?.context("its folder went away")
+        self.locate(path, Last::Folder)?.context("its folder went away")
     }
 
     /// Makes the folder if need be, and holds its lock until the result is dropped.
@@ -186,28 +203,19 @@ impl Root {
         for path in paths {
             let path = path.as_ref();
             let (parent, name) = split(path)?;
-            if let Some(folder) = self.locate(parent, OFlags::DIRECTORY)?
+            if let Some(folder) = self.locate(parent, Last::Folder)?
                 && remove_any(&folder.path().join(name))
                     .with_context(|| format!("cannot remove {}", path.display()))?
             {
                 changed.insert(parent.to_owned(), folder);
             }
         }
-        Ok(changed.values().try_for_each(Handle::sync)?)
+        Ok(changed.values().try_for_each(sync)?)
     }
 }
 
-struct Handle(File);
-
-impl Handle {
-    /// A path that leads to exactly this file, whatever is renamed meanwhile.
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        File::open(self.path())?.sync_all()
-    }
+fn sync(folder: &Handle) -> io::Result<()> {
+    File::open(folder.path())?.sync_all()
 }
 
 fn split(path: &Path) -> Result<(&Path, OsString)> {

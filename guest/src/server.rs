@@ -12,7 +12,7 @@ use bb_box_protocol::wire::guest::{Reply, Request};
 use bb_box_protocol::wire::{frame, handshake};
 
 use crate::admit::{self, Runner};
-use crate::{PROGRAM, Root, identity, provided, session};
+use crate::{PROGRAM, Root, identity, os, provided, session};
 
 pub fn serve() -> Result<()> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -66,7 +66,8 @@ fn flush(root: &Root) -> Result<()> {
     if provided::setup(root)?.is_some_and(|setup| setup.own_kernel) {
         rustix::fs::sync();
     }
-    rustix::fs::syncfs(std::fs::File::open("/")?).context("the filesystem reported an error")
+    os::flush_filesystem(Path::new(if root.is_macos() { "/private" } else { "/" }))
+        .context("the filesystem reported an error")
 }
 
 pub(crate) fn read_request(connection: &mut UnixStream) -> io::Result<Request> {

@@ -119,7 +119,12 @@ impl Guest {
             status,
             marker_is_own: identity.as_ref() == Some(&self.label.id),
             fingerprints: Ok(self.disk.fingerprints()),
-            remains: Ok(Remains { bb_credentials: false, access_file: false, tailnet_node: false }),
+            remains: Ok(Remains {
+                bb_credentials: false,
+                access_file: false,
+                tailnet_node: false,
+                raced_by_login: false,
+            }),
             addresses: Ok(vec![self.address]),
         };
         if let Some(Admission { arm, set_clock, .. }) = admission {

@@ -109,6 +109,21 @@ impl<'a> Inside<'a> {
         }
     }
 
+    /// For a guest that was admitted before it was suspended.
+    pub async fn set_clock(&self, label: &BoxLabel) -> Result<()> {
+        let request = || {
+            Request::Start(Box::new(guest::Start {
+                clock: Some(jiff::Timestamp::now()),
+                within: Duration::ZERO,
+                address: None,
+                label: label.clone(),
+                admission: None,
+                docker: false,
+            }))
+        };
+        self.call(request, CALL_DEADLINE).await.map(drop)
+    }
+
     /// A guest that cannot be read can still be saved, so that is an answer and not an error.
     pub async fn fork_safety(&self) -> Result<ForkSafety> {
         let why = match self.call(|| Request::ForkSafety, CALL_DEADLINE).await {

@@ -65,6 +65,10 @@ pub fn problems(boot: &Boot, source: &Fingerprints, others: &[Neighbour]) -> Vec
             require(!remains.bb_credentials, "it still holds BB's credentials");
             require(!remains.access_file, "it still holds its source's access file");
             require(!remains.tailnet_node, "it still holds a tailnet node");
+            require(
+                !remains.raced_by_login,
+                "someone was logged in at its console while it still held BB's identity",
+            );
         }
         Err(why) => require(false, &format!("its credentials could not be read: {why}")),
     }
@@ -137,7 +141,12 @@ mod tests {
             status,
             marker_is_own: true,
             fingerprints: Ok(fingerprints("fork")),
-            remains: Ok(Remains { bb_credentials: false, access_file: false, tailnet_node: false }),
+            remains: Ok(Remains {
+                bb_credentials: false,
+                access_file: false,
+                tailnet_node: false,
+                raced_by_login: false,
+            }),
             addresses: Ok(vec![OWN.into()]),
         };
         Boot {
@@ -194,7 +203,7 @@ mod tests {
         assert_eq!(check(&good_boot()), [""; 0]);
 
         type Fault = fn(&mut IdentityReading);
-        let faults: [(Fault, &str); 18] = [
+        let faults: [(Fault, &str); 19] = [
             (|read| read.status.boot = Verdict::Kept, "said \"kept\""),
             (|read| read.status.boot = Verdict::Unknown, "said \"unknown\""),
             (|read| read.status.pending = true, "unfinished"),
@@ -203,6 +212,7 @@ mod tests {
             (|read| read.remains.as_mut().unwrap().bb_credentials = true, "BB's credentials"),
             (|read| read.remains.as_mut().unwrap().access_file = true, "access file"),
             (|read| read.remains.as_mut().unwrap().tailnet_node = true, "tailnet"),
+            (|read| read.remains.as_mut().unwrap().raced_by_login = true, "console"),
             (|read| read.remains = Err("x".into()), "credentials could not be read"),
             (|read| read.fingerprints.as_mut().unwrap().machine_id = None, "machine ID"),
             (

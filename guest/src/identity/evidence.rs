@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::{Root, provided};
+use crate::{Root, macos, provided};
 
 const VARIABLE: &str = "BBBOX_IDENTITY";
 
@@ -29,14 +29,7 @@ impl Evidence {
 
     /// Looks from inside the box.
     pub fn gather(root: &Root, value: Option<String>) -> Result<Self> {
-        let mut cards = Vec::new();
-        for interface in root.list("/sys/class/net")? {
-            if is_card(root, &interface)? {
-                cards.extend(
-                    root.read_text(interface.join("address"))?.map(|mac| mac.trim().to_lowercase()),
-                );
-            }
-        }
+        let cards = if root.is_macos() { macos::cards()? } else { linux_cards(root)? };
         Ok(Self { cards, value: value.filter(|value| !value.is_empty()) })
     }
 }
@@ -48,6 +41,18 @@ fn value_in(script: &str) -> Option<String> {
         let value = assignment.strip_prefix(VARIABLE)?.strip_prefix('=')?;
         Some(value.trim_matches(['"', '\'']).to_owned())
     })
+}
+
+fn linux_cards(root: &Root) -> Result<Vec<String>> {
+    let mut cards = Vec::new();
+    for interface in root.list("/sys/class/net")? {
+        if is_card(root, &interface)? {
+            cards.extend(
+                root.read_text(interface.join("address"))?.map(|mac| mac.trim().to_lowercase()),
+            );
+        }
+    }
+    Ok(cards)
 }
 
 /// Bridges, tunnels and whatever else the box makes for itself are no cards, whatever their names.

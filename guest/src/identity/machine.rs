@@ -8,13 +8,36 @@ use ssh_key::{LineEnding, PrivateKey};
 
 use super::traces::list_starting_with;
 use crate::root::Style;
-use crate::{Root, provided};
+use crate::{Root, macos, provided};
 
-pub const MACHINE_ID: &str = "/etc/machine-id";
+const MACHINE_ID: &str = "/etc/machine-id";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 
 pub fn host_keys(root: &Root) -> Result<Vec<PathBuf>> {
     list_starting_with(root, Path::new("/etc/ssh"), "ssh_host_")
+}
+
+pub fn id(root: &Root) -> Result<Option<Vec<u8>>> {
+    if root.is_macos() {
+        return Ok(macos::hardware_uuid()?.map(String::into_bytes));
+    }
+    Ok(root.read(MACHINE_ID)?.filter(|id| !id.trim_ascii().is_empty()))
+}
+
+/// What the running box asked for its address with, as systemd-networkd or NetworkManager noted it.
+pub fn dhcp_client_id(root: &Root) -> Result<Option<String>> {
+    for (folder, key) in [
+        ("/run/systemd/netif/leases", "CLIENTID="),
+        ("/run/NetworkManager/devices", "dhcp4.dhcp_client_identifier="),
+    ] {
+        for lease in root.list(folder)? {
+            let text = root.read_text(lease)?.unwrap_or_default();
+            if let Some(id) = text.lines().find_map(|line| line.strip_prefix(key)) {
+                return Ok(Some(id.to_owned()));
+            }
+        }
+    }
+    Ok(None)
 }
 
 fn is_providers(root: &Root) -> Result<bool> {
@@ -49,7 +72,7 @@ pub fn make_missing(root: &Root) -> Result<()> {
     if is_providers(root)? {
         return Ok(());
     }
-    if root.metadata(MACHINE_ID)?.is_none_or(|metadata| metadata.len() == 0) {
+    if !root.is_macos() && root.metadata(MACHINE_ID)?.is_none_or(|metadata| metadata.len() == 0) {
         let id = format!("{}\n", hex::encode(rand::random::<[u8; 16]>()));
         root.write(MACHINE_ID, id, Style { mode: 0o444, ..Style::DURABLE })?;
     }

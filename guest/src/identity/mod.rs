@@ -20,7 +20,7 @@ pub use self::decide::{arm, decide, last_verdict};
 pub use self::evidence::Evidence;
 pub(crate) use self::machine::make_missing;
 pub use self::reading::{fingerprints, fork_safety, read, status};
-pub use self::reset::{identifying_files, prepare_image};
+pub use self::reset::{clean_before_boot, identifying_files, prepare_image};
 
 /// The thread's access file, under a home folder.
 pub const ACCESS_FILE: &str = ".config/bb-box/env";
@@ -30,6 +30,8 @@ const SWITCH: &str = "/usr/local/lib/bb-box/identity-reset-on";
 /// With this present, a missing marker means a copy.
 const ARMED: &str = "/var/lib/bb-box/identity-armed";
 const PENDING: &str = "/var/lib/bb-box/identity-reset-pending";
+/// Present if the last reset came too late for a login on macOS.
+const RACED: &str = "/var/lib/bb-box/identity-reset-raced";
 const LOG: &str = "/var/lib/bb-box/identity-resets";
 const RUN_FOLDER: &str = "/run/bb-box-identity";
 /// The identity value that the last check saw, for commands whose environment lacks it.

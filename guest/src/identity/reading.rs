@@ -10,7 +10,7 @@ use bb_box_protocol::model::{
 
 use super::marker::Marker;
 use super::traces::{self, Kind};
-use super::{ARMED, Evidence, PENDING, SWITCH, machine, reset};
+use super::{ARMED, Evidence, PENDING, RACED, SWITCH, machine, reset};
 use crate::Root;
 
 /// More than any machine has. It bounds the work and the size of a label.
@@ -43,10 +43,9 @@ fn item<T>(read: impl FnOnce() -> Result<T>) -> Item<T> {
     read().map_err(|error| format!("{error:#}"))
 }
 
-/// For a box whose address does not come by DHCP.
 pub fn fingerprints(root: &Root) -> Item<Fingerprints> {
     item(|| {
-        let machine_id = root.read(machine::MACHINE_ID)?.filter(|id| !id.trim_ascii().is_empty());
+        let machine_id = machine::id(root)?;
         let keys = machine::host_keys(root)?;
         anyhow::ensure!(
             keys.len() <= HOST_KEY_LIMIT,
@@ -57,7 +56,7 @@ pub fn fingerprints(root: &Root) -> Item<Fingerprints> {
         Ok(Fingerprints {
             machine_id: machine_id.map(|id| Digest::of(id.trim_ascii())),
             host_keys: keys.iter().map(digest).collect::<Result<_>>()?,
-            dhcp_client_id: None,
+            dhcp_client_id: machine::dhcp_client_id(root)?.map(Digest::of),
         })
     })
 }
@@ -90,6 +89,7 @@ pub fn read(
                 bb_credentials: has(Kind::BbCredentials),
                 access_file: has(Kind::AccessFile),
                 tailnet_node: has(Kind::TailnetNode),
+                raced_by_login: root.exists(RACED)?,
             })
         }),
         addresses,

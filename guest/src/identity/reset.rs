@@ -3,13 +3,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bb_box_protocol::model::Printable;
 
 use super::marker::Marker;
-use super::{LOG, PENDING, decide, machine, traces};
-use crate::Root;
+use super::{LOG, PENDING, RACED, RUN_FOLDER, decide, machine, traces};
 use crate::root::Style;
+use crate::{Root, macos};
 
 /// All that a reset removes.
 pub fn identifying_files(root: &Root) -> Result<Vec<PathBuf>> {
@@ -24,8 +24,22 @@ pub fn prepare_image(root: &Root) -> Result<()> {
     decide::enable(root)
 }
 
+/// For a copy's disk that has not booted. Its marker stays, so its first boot still resets.
+pub fn clean_before_boot(root: &Root) -> Result<()> {
+    root.remove(identifying_files(root)?)?;
+    let left = identifying_files(root)?;
+    ensure!(left.is_empty(), "{left:?} cannot be removed");
+    root.remove([RUN_FOLDER])
+}
+
 pub fn run(root: &Root, why: &str, own: &Marker) -> Result<()> {
     let doomed = identifying_files(root)?;
+    // On macOS nothing waits for the reset, and a login starts BB's daemon as the source.
+    let is_at_stake = root.is_macos() && !traces::find(root)?.is_empty();
+    let note_any_login = || match is_at_stake && macos::someone_is_at_the_console(root) {
+        true => root.write(RACED, "", Style::DURABLE),
+        false => Ok(()),
+    };
 
     // The first line is the log's entry. An earlier attempt's names machines that are now gone.
     let earlier = root
@@ -47,12 +61,21 @@ pub fn run(root: &Root, why: &str, own: &Marker) -> Result<()> {
         .iter()
         .map(|path| format!("remove {}\n", Printable(&path.to_string_lossy())))
         .collect();
+    if !is_repeat {
+        root.remove([RACED])?;
+    }
     root.write(PENDING, format!("{entry}\n{list}"), Style::DURABLE)?;
 
+    note_any_login()?;
     root.remove(&doomed)?;
+    note_any_login()?;
     machine::make_missing(root)?;
     own.save(root)?;
 
+    let entry = match root.exists(RACED)? {
+        true => format!("{entry}; someone was logged in at the console before they were"),
+        false => entry,
+    };
     let log = root.read_text(LOG).ok().flatten().unwrap_or_default();
     if !(is_repeat && log.lines().last() == Some(&entry)) {
         root.write(LOG, format!("{log}{entry}\n"), Style::DURABLE)?;

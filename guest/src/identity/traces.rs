@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::ACCESS_FILE;
-use crate::{Root, account};
+use crate::{Root, account, admit};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -28,6 +28,12 @@ pub fn find(root: &Root) -> Result<Vec<Trace>> {
         traces.extend(paths.into_iter().map(|path| Trace { kind, path }))
     };
     add(Kind::TailnetNode, root.list("/var/lib/tailscale")?);
+    // On macOS, /run is on the disk.
+    for path in [admit::ACCESS_IN_MEMORY, admit::ENVIRONMENT] {
+        if root.is_macos() && root.exists(path)? {
+            add(Kind::AccessFile, vec![path.into()]);
+        }
+    }
     for home in account::homes(root)? {
         add(Kind::BbCredentials, bb_credentials(root, &home)?);
         if root.exists(home.join(ACCESS_FILE))? {
@@ -36,6 +42,7 @@ pub fn find(root: &Root) -> Result<Vec<Trace>> {
         for (folder, prefix) in [
             (".config/systemd/user", "bb-host-daemon-"),
             (".config/systemd/user/default.target.wants", "bb-host-daemon-"),
+            ("Library/LaunchAgents", "app.getbb.host-daemon."),
             (".config/google-chrome", "Singleton"),
             (".config/chromium", "Singleton"),
             (".dbus/session-bus", ""),

@@ -7,8 +7,8 @@ use bb_box_protocol::model::Digest;
 use bb_box_protocol::wire::guest::{Check, Installation};
 
 use super::{INSTALLATION, PROGRAM, units};
-use crate::Root;
 use crate::root::Style;
+use crate::{Root, macos};
 
 /// The installation is written last, so one that was cut short is made again.
 pub fn install(text: &str) -> Result<()> {
@@ -19,7 +19,7 @@ pub fn install(text: &str) -> Result<()> {
     let _one_at_a_time = root.lock(super::FOLDER)?;
     root.write(PROGRAM, program, Style { mode: 0o755, ..Style::DURABLE })?;
     if installation.setup.check == Check::AtBoot {
-        units::install(&root)?;
+        if root.is_macos() { macos::install_daemon(&root)? } else { units::install(&root)? }
     }
     root.write(INSTALLATION, text, Style::DURABLE)
 }

@@ -29,6 +29,11 @@ pub fn start(root: &Root, request: &Start) -> Result<Started> {
         attempt.and_then(Result::err).map(|error| format!("{error:#}")).into_iter().collect();
 
     let (setup, began) = (setup(root)?, Instant::now());
+    // A guest that resumes still has the verdict of the boot that its memory is from.
+    let resumes = request.admission.is_some_and(|admission| admission.set_clock);
+    if resumes && identity::last_verdict(root).lets_box_run() {
+        boot::check(root, None)?;
+    }
     let verdict = wait_for_verdict(root, &setup, request.within)?;
     if verdict == Verdict::Failed {
         warnings.insert(0, boot::why_it_failed(root));

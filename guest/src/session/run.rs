@@ -13,12 +13,11 @@ use anyhow::{Context, Result, bail};
 use bb_box_protocol::wire::session::{CHUNK, Output, Program, Signal, Terminal, Window};
 use nix::sys::signal::SigHandler;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, PidfdFlags};
-use rustix::pty::{self, OpenptFlags};
+use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
 use super::channel::{Channel, Control, Sender};
-use crate::account::{Account, USER};
-use crate::{Root, admit};
+use crate::account::Account;
+use crate::{Root, admit, os};
 
 /// How long a command has to end after its client went away.
 const HANGUP_GRACE: Duration = Duration::from_secs(3);
@@ -41,7 +40,7 @@ pub fn run(
     terminal: Option<Terminal>,
     channel: &mut Channel,
 ) -> Result<u8> {
-    let mut command = command_for(program, account)?;
+    let mut command = command_for(program, account, root.is_macos())?;
     command.envs(admit::read_environment(root));
     // The pipes and the terminal must be the user's, or the command could not open /dev/stdout.
     account.assume_for_files()?;
@@ -52,7 +51,7 @@ pub fn run(
         bail!("{directory:?} is not a folder that the box user can enter: {error}");
     }
     let master = match &terminal {
-        Some(terminal) => Some(attach_terminal(&mut command, terminal)?),
+        Some(terminal) => Some(attach_terminal(&mut command, terminal, account)?),
         None => {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             None
@@ -72,8 +71,8 @@ pub fn run(
 
     let (mut stdin, streams) = ends_of(&mut child, master.as_ref())?;
     let pid = Pid::from_child(&child);
-    let pidfd = Arc::new(process::pidfd_open(pid, PidfdFlags::empty())?);
-    let watched = Arc::clone(&pidfd);
+    let ended = Arc::new(watch_for_end(pid)?);
+    let watched = Arc::clone(&ended);
     let mut input =
         channel.listen(move |control| steer(control, pid, &watched, master.as_ref()))?;
     std::thread::Builder::new().spawn(move || {
@@ -83,14 +82,14 @@ pub fn run(
     })?;
 
     // What the command left running keeps its output open, and must not die of a closed pipe.
-    for mut stream in relay(streams, &pidfd, &channel.sender())? {
+    for mut stream in relay(streams, &ended, &channel.sender())? {
         channel.in_background(move || drop(io::copy(&mut stream.file, &mut io::sink())))?;
     }
     let status = child.wait()?;
     Ok(u8::try_from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(255))?)
 }
 
-fn command_for(program: Program, account: &Account) -> Result<Command> {
+fn command_for(program: Program, account: &Account, is_macos: bool) -> Result<Command> {
     let argv = match program {
         Program::Script(script) => vec!["/bin/bash".into(), "-lc".into(), "--".into(), script],
         Program::Argv(argv) => argv,
@@ -99,21 +98,20 @@ fn command_for(program: Program, account: &Account) -> Result<Command> {
     let (program, arguments) = argv.split_first().context("there is no command to run")?;
     let mut command = Command::new(program);
     let path = format!(
-        "{}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        account.home.display()
+        "{}/.local/bin:{}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        account.home.display(),
+        if is_macos { "/opt/homebrew/bin:" } else { "" }
     );
     command.args(arguments).env_clear().env("HOME", &account.home).env("SHELL", &account.shell);
-    command.envs([("USER", USER), ("LOGNAME", USER), ("LANG", "C.UTF-8"), ("PATH", &path)]);
+    command.envs([("USER", &account.name), ("LOGNAME", &account.name), ("PATH", &path)]);
+    command.env("LANG", if is_macos { "en_US.UTF-8" } else { "C.UTF-8" });
     Ok(command)
 }
 
 /// Returns the terminal's master side.
-fn attach_terminal(command: &mut Command, terminal: &Terminal) -> Result<File> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = File::from(pty::openpt(flags)?);
-    pty::unlockpt(&master)?;
+fn attach_terminal(command: &mut Command, terminal: &Terminal, account: &Account) -> Result<File> {
+    let (master, device) = os::open_terminal(account.uid.into())?;
     resize(&master, terminal.window);
-    let device = pty::ioctl_tiocgptpeer(&master, flags)?;
     command
         .env("TERM", &terminal.name)
         .stdin(device.try_clone()?)
@@ -165,14 +163,25 @@ fn ends_of(child: &mut Child, master: Option<&File>) -> Result<(File, Vec<Stream
     Ok((file(child.stdin.take().map(Into::into))?, streams))
 }
 
+/// Returns a descriptor that becomes readable when the child has ended. It is left to be reaped.
+fn watch_for_end(child: Pid) -> Result<OwnedFd> {
+    let (ended, alive) = io::pipe()?;
+    std::thread::Builder::new().spawn(move || {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| process::waitid(WaitId::Pid(child), options)).ok();
+        drop(alive);
+    })?;
+    Ok(ended.into())
+}
+
 fn is_readable(fd: impl AsFd, within: Duration) -> bool {
     let within = Timespec::try_from(within).ok();
     poll(&mut [PollFd::new(&fd, PollFlags::IN)], within.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
-fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
+fn steer(control: Control, group: Pid, ended: &OwnedFd, master: Option<&File>) {
     // Once the command has ended, what it left in the background is on its own.
-    if is_readable(pidfd, AT_ONCE) {
+    if is_readable(ended, AT_ONCE) {
         return;
     }
     let signal = match control {
@@ -188,7 +197,7 @@ fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
         Control::Signal(Signal::User2) => process::Signal::USR2,
     };
     process::kill_process_group(group, signal).ok();
-    if matches!(control, Control::Disconnected) && !is_readable(pidfd, HANGUP_GRACE) {
+    if matches!(control, Control::Disconnected) && !is_readable(ended, HANGUP_GRACE) {
         process::kill_process_group(group, process::Signal::KILL).ok();
     }
 }
@@ -196,10 +205,7 @@ fn steer(control: Control, group: Pid, pidfd: &OwnedFd, master: Option<&File>) {
 /// Ends all of an abandoned command, with the parts that made process groups of their own.
 fn end_session(leader: Pid) {
     let members = || {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries
-            .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-            .filter(move |pid| process::getsid(Some(*pid)) == Ok(leader))
+        os::all_processes().into_iter().filter(move |pid| process::getsid(Some(*pid)) == Ok(leader))
     };
     let signal_all = |signal| {
         for pid in members() {
@@ -213,7 +219,7 @@ fn end_session(leader: Pid) {
 
 /// Sends output until the command has ended and all that it wrote is sent. Returns the streams that
 /// are still open.
-fn relay(mut streams: Vec<Stream>, pidfd: &OwnedFd, sender: &Sender) -> Result<Vec<Stream>> {
+fn relay(mut streams: Vec<Stream>, ended: &OwnedFd, sender: &Sender) -> Result<Vec<Stream>> {
     let mut buffer = vec![0; CHUNK];
     let mut pass_on = |streams: &mut Vec<Stream>| {
         let mut sent_any = false;
@@ -230,8 +236,8 @@ fn relay(mut streams: Vec<Stream>, pidfd: &OwnedFd, sender: &Sender) -> Result<V
         });
         sent_any
     };
-    while !is_readable(pidfd, AT_ONCE) {
-        let files = streams.iter().map(|stream| stream.file.as_fd()).chain([pidfd.as_fd()]);
+    while !is_readable(ended, AT_ONCE) {
+        let files = streams.iter().map(|stream| stream.file.as_fd()).chain([ended.as_fd()]);
         let mut waits: Vec<_> =
             files.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;

@@ -117,6 +117,9 @@ pub struct Remains {
     pub bb_credentials: bool,
     pub access_file: bool,
     pub tailnet_node: bool,
+    /// Someone was logged in before the reset had removed them, which only macOS allows.
+    #[serde(default)]
+    pub raced_by_login: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
