@@ -9,6 +9,7 @@ use bb_box_protocol::wire::handshake;
 
 const NO_ANSWER: &str = "the box's guest program did not answer";
 
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only `local` calls it"))]
 pub async fn call(
     connection: &mut impl Duplex,
     request: &Request,

@@ -9,15 +9,17 @@ pub mod conformance;
 pub mod docker;
 mod guest_client;
 pub mod inside;
+#[cfg_attr(not(target_os = "linux"), path = "local/absent.rs")]
 pub mod local;
 pub mod notes;
 pub mod own;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "most of it is for `local`"))]
 mod program;
 mod provider;
 pub mod replace;
 mod standard_image;
+pub mod tart;
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -32,7 +34,6 @@ use bb_box_protocol::wire::command::{
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
 use bb_box_protocol::wire::session::Session;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 
 pub use self::provider::{Opening, Provider, providers};
@@ -138,8 +139,11 @@ async fn blocking<T: Send + 'static>(
 }
 
 /// Lets the runtime wait for a descriptor to become readable.
+#[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "tokio cannot know that a descriptor stays open")]
-fn pollable(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
+fn pollable(
+    fd: std::os::fd::OwnedFd,
+) -> std::io::Result<tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>> {
     // SAFETY: an `OwnedFd` is one open descriptor for as long as it lives.
-    Ok(unsafe { AsyncFd::register(fd) }?)
+    Ok(unsafe { tokio::io::unix::AsyncFd::register(fd) }?)
 }

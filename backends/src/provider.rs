@@ -16,6 +16,7 @@ pub fn providers() -> Vec<Provider> {
     [
         // One line for each.
         crate::docker::provider(),
+        crate::tart::provider(),
     ]
     .into()
 }
@@ -28,6 +29,8 @@ pub struct Opening {
     pub state: PathBuf,
     /// The static program that runs inside every box.
     pub guest_program: &'static [u8],
+    /// The same for guests of the host's own system, which differs on a Mac.
+    pub native_guest_program: &'static [u8],
     pub fields: Fields,
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, Capture, InstallId, Owner, Size, SnapshotId, SnapshotLabel, Taker,
+    BoxId, BoxLabel, Capture, InstallId, Owner, Size, SnapshotId, SnapshotLabel, Taker, Taking,
 };
 use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner};
 use bb_box_protocol::wire::frame;
@@ -47,7 +47,7 @@ impl<'a> Driver<'a> {
             taken_at: LABEL_TIME.parse()?,
             taker: Taker::Person,
             undo: false,
-            memory: false,
+            memory: self.taking(source) == Taking::BySuspending,
             kept_until: None,
         })
     }
@@ -124,7 +124,21 @@ impl<'a> Driver<'a> {
         self.twice("destroy", async || self.backend.destroy(&label.id).await).await
     }
 
+    fn taking(&self, label: &BoxLabel) -> Taking {
+        self.backend.abilities().of_kind(&label.kind).taking
+    }
+
+    /// Takes a running guest, with a stop and a start around that if its kind needs them.
     pub async fn take(&self, label: &SnapshotLabel) -> Result<HeldSnapshot> {
+        if self.taking(&label.source) != Taking::WhileStopped {
+            return self.take_as_it_is(label).await;
+        }
+        self.stop(&label.source, StopManner::Shutdown).await?;
+        let held = self.take_as_it_is(label).await?;
+        self.start(&label.source).await.map(|_| held)
+    }
+
+    pub async fn take_as_it_is(&self, label: &SnapshotLabel) -> Result<HeldSnapshot> {
         let id = &label.source.id;
         self.twice("flush", async || self.backend.flush(id).await).await?;
         let capture = Capture { unflushed: None, fork_safety: self.backend.fork_safety(id).await? };

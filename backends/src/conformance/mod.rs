@@ -202,7 +202,7 @@ async fn missing_things(driver: &Driver<'_>) -> Result<()> {
     let before = driver.holdings().await?;
     let snapshot = driver.new_snapshot_label(&absent)?;
     ensure!(driver.start(&absent).await.is_err(), "a missing guest started");
-    ensure!(driver.take(&snapshot).await.is_err(), "a missing guest was saved");
+    ensure!(driver.take_as_it_is(&snapshot).await.is_err(), "a missing guest was saved");
     ensure!(backend.relabel(&snapshot).await.is_err(), "a missing snapshot was relabelled");
     let source = Source::Snapshot(snapshot.id);
     ensure!(driver.create(&absent, &source).await.is_err(), "a missing snapshot was forked");

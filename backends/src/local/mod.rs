@@ -38,6 +38,16 @@ pub const BACKEND_ID: &str = "local";
 /// How often the pool's free space and quotas are looked at while boxes run and may be filling it.
 const POOL_CHECK: Duration = Duration::from_millis(500);
 
+/// As [`Local::open`], for callers that also build where there is no such backend.
+pub async fn open(
+    site: &InstallId,
+    state: &Path,
+    settings: &Settings,
+    guest_program: &[u8],
+) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(Local::open(site, state, settings, guest_program).await?))
+}
+
 pub struct Local {
     storage: Arc<Storage>,
     network: Arc<Network>,

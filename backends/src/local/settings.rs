@@ -112,7 +112,7 @@ impl SettingsChange {
             .into_iter()
             .partition(|(name, _)| PROXY_VARIABLES.contains(&name.as_str()));
         Ok(Settings {
-            no_local: self.no_local || stays_off,
+            no_local: self.no_local || stays_off || !cfg!(target_os = "linux"),
             pool: self.pool.or(before.pool),
             image_archive: self
                 .image_archive

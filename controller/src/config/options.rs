@@ -121,6 +121,15 @@ pub const MEDIUM: [Setting; 3] =
 pub const LARGE: [Setting; 3] = size_settings!("kinds.*.presets.large", 8, 16.0, 32, "a large box");
 pub const LARGEST: [Setting; 3] =
     size_settings!("kinds.*.largest", 16, 32.0, 256, "the largest box that can be asked for");
+/// The defaults that differ for the kind `macos`, which needs more than Linux to do anything.
+const MACOS_SIZES: [(&str, u32); 6] = [
+    (SMALL[0].key, 4),
+    (SMALL[1].key, 8),
+    (MEDIUM[0].key, 6),
+    (MEDIUM[1].key, 16),
+    (LARGE[1].key, 32),
+    (LARGEST[1].key, 64),
+];
 pub const BACKEND_ENABLED: Setting = setting(
     "backends.*.enabled",
     Shape::Switch(true),
@@ -219,6 +228,10 @@ impl Config {
     }
 
     pub(super) fn default_value(&self, option: &Setting, scope: &str) -> Value {
+        let of_macos = MACOS_SIZES.iter().find(|(key, _)| scope == "macos" && *key == option.key);
+        if let Some((_, default)) = of_macos {
+            return json!(default);
+        }
         match option.key.starts_with(FIELDS) && scope.contains(".hosts.") {
             // A host's field is empty until it differs from the backend's.
             true if !option.is_secret() => json!(""),

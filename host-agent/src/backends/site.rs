@@ -12,7 +12,7 @@ use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BackendId, Failure, Fields, InstallId};
 use bb_box_protocol::wire::roster::Assignments;
 
-use crate::GUEST_PROGRAM;
+use crate::{GUEST_PROGRAM, NATIVE_GUEST_PROGRAM};
 
 const OPEN_DEADLINE: Duration = Duration::from_secs(45);
 const OPENED: &str = "opened";
@@ -85,6 +85,7 @@ impl Site {
                 install: self.install.clone(),
                 state: self.state_of(id),
                 guest_program: GUEST_PROGRAM,
+                native_guest_program: NATIVE_GUEST_PROGRAM,
                 fields,
             };
             let provider = provider.ok_or_else(unknown)?;

@@ -1,0 +1,206 @@
+//! Snapshots on the `tart` backend. Only a VM that is down is cloned.
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use bb_box_protocol::model::{
+    BoxId, BoxLabel, Capture, Failure, ForkSafety, OperationId, SnapshotId, SnapshotLabel,
+};
+use bb_box_protocol::wire::command::{HeldSnapshot, Survivor};
+use bb_box_protocol::wire::link::Obstacles;
+
+use super::note::{Note, Saved};
+use super::power::{self, Held};
+use super::store::Store;
+use super::vm::{Os, Vm};
+use super::{Mac, Tart, restore};
+use crate::{Progress, Snapshots};
+
+fn at_rest(vm: &Vm, note: &Note) -> ForkSafety {
+    let why = "it had not been stopped by BB Box, or had run since; start the box, stop it with BB Box, and take it again";
+    let unread = || ForkSafety::Unsafe { why: why.to_owned() };
+    vm.reading(note).map_or_else(unread, |reading| reading.fork_safety.clone())
+}
+
+/// What a take and a restore both need, before anything is suspended or stopped.
+fn require_ready(store: &Store, vm: &Vm, os: Os) -> Result<()> {
+    store.require_clones()?;
+    if os == Os::Darwin {
+        power::require_suspendable(vm)?;
+    }
+    Ok(())
+}
+
+impl Held<'_> {
+    async fn clone_as(&self, label: &SnapshotLabel, capture: Capture) -> Result<Saved> {
+        let (vm, note) = (self.vm.clone(), self.note.clone());
+        let (os, label) = (self.os, label.clone());
+        self.mac
+            .with_store(move |store| {
+                let _no_run_begins = store.lock_tart()?;
+                ensure!(!vm.is_up()?, "the box is running, and Tart cannot suspend a Linux VM");
+                vm.recover_state(&note)?;
+                let saved = Saved {
+                    backend: store.backend.clone(),
+                    label: SnapshotLabel { memory: os == Os::Darwin && vm.has_memory(), ..label },
+                    capture,
+                    is_new: note.is_new,
+                    platform: vm.reading(&note).and(note.platform.clone()),
+                };
+                store.add_snapshot(&vm, &saved).map(|()| saved)
+            })
+            .await
+    }
+
+    async fn resume_after_take(&mut self, was_admitted: bool) -> Result<()> {
+        self.bring_up(false).await?;
+        self.mac
+            .inside(self.os, &self.mac.tools.exec(&self.vm))
+            .set_clock(&self.note.label)
+            .await?;
+        self.note.admitted = was_admitted;
+        self.save().await
+    }
+}
+
+impl Mac {
+    /// Deletes what the box's takes and restores left. Freeing a large disk takes time, which no
+    /// caller need wait for.
+    pub(super) async fn tidy(&self, id: &BoxId) -> Result<()> {
+        let (id, store) = (id.clone(), self.store.clone());
+        self.with_store(move |store| store.clear_work(&id)).await?;
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = store.empty_trash() {
+                tracing::warn!("{error:#}");
+            }
+        });
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Snapshots for Tart {
+    async fn obstacles(&self, id: &BoxId) -> Result<Obstacles> {
+        let id = id.clone();
+        let (mut obstacles, mut own) = self
+            .mac
+            .with_store(move |store| {
+                let Some((vm, note)) = store.find(&id)? else { return Ok(Default::default()) };
+                let ready = require_ready(store, &vm, note.os()).map_err(Failure::from);
+                let place = match note.os() == Os::Darwin && !vm.is_up()? {
+                    true => power::require_place(&power::other_macos_guests(store, &vm)?),
+                    false => Ok(()),
+                };
+                let obstacles = Obstacles {
+                    take: ready.clone().and(store.require_room().map_err(Failure::from)).err(),
+                    restore: ready.and(place).err(),
+                    ..Obstacles::default()
+                };
+                let mut own = store.snapshots()?.0;
+                own.retain(|saved| saved.label.source.id == id && saved.label.memory);
+                Ok((obstacles, own))
+            })
+            .await?;
+        if !own.is_empty() {
+            let now = self.mac.tools.platform().await.map_err(Failure::from);
+            let refusal = |saved: Saved| {
+                Some((
+                    saved.label.id.clone(),
+                    now.clone().and_then(|now| restore::require_resumable(&saved, &now)).err()?,
+                ))
+            };
+            obstacles.snapshots = own.drain(..).filter_map(refusal).collect();
+        }
+        Ok(obstacles)
+    }
+
+    async fn fork_safety(&self, id: &BoxId) -> Result<ForkSafety> {
+        let mut held = self.mac.hold(id).await?;
+        held.finish_leaving().await?;
+        if !held.vm.is_up()? {
+            return Ok(at_rest(&held.vm, &held.note));
+        }
+        self.mac.inside(held.os, &self.mac.tools.exec(&held.vm)).fork_safety().await
+    }
+
+    async fn take(
+        &self,
+        label: &SnapshotLabel,
+        capture: Capture,
+        progress: &Progress,
+    ) -> Result<HeldSnapshot> {
+        let (mac, id) = (&self.mac, &label.source.id);
+        let mut held = mac.hold(id).await?;
+        if let Some(saved) = mac.store.find_snapshot(&label.id)? {
+            return Ok(mac.store.held(saved));
+        }
+        let (vm, os) = (held.vm.clone(), held.os);
+        mac.with_store(move |store| {
+            require_ready(store, &vm, os).and_then(|()| store.require_room())
+        })
+        .await?;
+        held.finish_leaving().await?;
+        if held.os == Os::Linux || !held.vm.is_up()? {
+            return Ok(mac.store.held(held.clone_as(label, capture).await?));
+        }
+
+        let was_admitted = held.note.admitted;
+        progress.send_replace("Suspending the VM".to_owned());
+        mac.watch(id);
+        held.suspend(capture.fork_safety.clone()).await?;
+        let saved = held.clone_as(label, capture).await;
+        progress.send_replace("Resuming the VM".to_owned());
+        // The snapshot is whole either way. The controller starts the box, and shows it failed if need be.
+        if let Err(error) = held.resume_after_take(was_admitted).await {
+            tracing::warn!("{} did not resume after a take: {error:#}", label.source.name);
+            held.commit().await?;
+            mac.stopped.notify_one();
+        }
+        Ok(mac.store.held(saved?))
+    }
+
+    async fn relabel(&self, label: &SnapshotLabel) -> Result<()> {
+        let SnapshotLabel { id, name, note, kept_until, .. } = label.clone();
+        self.mac
+            .with_store(move |store| {
+                let mut saved = store.snapshot(&id)?;
+                saved.label = SnapshotLabel { name, note, kept_until, ..saved.label };
+                store.write_label(&store.copy(&id), &saved)
+            })
+            .await
+    }
+
+    async fn rollback(
+        &self,
+        label: &BoxLabel,
+        snapshot: &SnapshotId,
+        restore: &OperationId,
+        _: &Progress,
+    ) -> Result<()> {
+        let held = self.mac.hold(&label.id).await?;
+        let saved = self.mac.store.snapshot(snapshot)?;
+        if saved.label.memory && held.note.restore.as_ref() != Some(restore) {
+            restore::require_resumable(&saved, &self.mac.tools.platform().await?)?;
+        }
+        let (restored, restore) = (label.clone(), restore.clone());
+        self.mac
+            .with_store(move |store| restore::put_in_place(store, &restored, &saved, &restore))
+            .await?;
+        self.mac.tidy(&label.id).await
+    }
+
+    /// A restore in place leaves one guest.
+    async fn settle_restore(&self, _: &BoxId, _: &OperationId, keep: Survivor) -> Result<()> {
+        ensure!(keep == Survivor::Restored, "only the undo leads back from a restore in place");
+        Ok(())
+    }
+
+    async fn delete(&self, id: &SnapshotId) -> Result<()> {
+        let id = id.clone();
+        self.mac
+            .with_store(move |store| match store.find_snapshot(&id)? {
+                Some(_) => store.delete(&store.copy(&id).folder),
+                None => store.empty_trash(),
+            })
+            .await
+    }
+}
