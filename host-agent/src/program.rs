@@ -83,16 +83,24 @@ pub fn command() -> clap::Command {
 pub fn main() -> ExitCode {
     let Arguments { home, action } = Arguments::parse();
     let act = || {
-        if !rustix::process::geteuid().is_root() {
-            return Err(Failure::refused(
-                "the agent needs root",
-                "Start it with `bb-box up`, or use sudo.",
-            )
-            .into());
-        }
+        require_right_user()?;
         action.perform(&home.map_or_else(Home::from_environment, |path| Home::at(&path))?)
     };
     daemon::exit_with(act())
+}
+
+/// On a Mac the VMs are a user's, and root cannot start a recent macOS guest.
+fn require_right_user() -> Result<(), Failure> {
+    match (cfg!(target_os = "macos"), rustix::process::geteuid().is_root()) {
+        (false, false) => {
+            Err(Failure::refused("the agent needs root", "Start it with `bb-box up`, or use sudo."))
+        }
+        (true, true) => Err(Failure::refused(
+            "on a Mac the agent does not run as root",
+            "Run it without sudo, as the user who owns Tart's VMs.",
+        )),
+        _ => Ok(()),
+    }
 }
 
 impl Action {
@@ -177,8 +185,8 @@ async fn run(home: &Home) -> Result<()> {
     let journal = Journal::open(&state.journal())?;
     let mut built_in = BTreeMap::<_, Arc<dyn Backend>>::new();
     if !local.no_local {
-        let backend = Local::open(setup.site(), &state.0, local, GUEST_PROGRAM).await?;
-        built_in.insert(local::BACKEND_ID.parse()?, Arc::new(backend));
+        let backend = local::open(setup.site(), &state.0, local, GUEST_PROGRAM).await?;
+        built_in.insert(local::BACKEND_ID.parse()?, backend);
         if let Err(error) = Control::of(home, &setup).watch_for_shutdown() {
             tracing::warn!("boxes will not be shut down with this machine: {error:#}");
         }

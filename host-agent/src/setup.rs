@@ -1,7 +1,6 @@
 //! Gives a home its set-up, from `bb-box up` or from a token, and takes it away again.
 
 use anyhow::Result;
-use bb_box_backends::Backend;
 use bb_box_backends::local::{self, Local, SettingsChange};
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::enrol::Enrolment;
@@ -107,7 +106,7 @@ pub async fn purge(home: &Home, delete_kept: bool) -> Result<()> {
     }
     if !delete_kept && !local.no_local {
         let inventory = async {
-            Local::open(setup.site(), &state.0, local, GUEST_PROGRAM).await?.inventory().await
+            local::open(setup.site(), &state.0, local, GUEST_PROGRAM).await?.inventory().await
         };
         require_no_keeps(inventory.await)?;
     }

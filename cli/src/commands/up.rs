@@ -155,9 +155,10 @@ pub fn lock(home: &Home) -> Result<File> {
 /// own failure, so this returns its exit status.
 pub fn as_root(daemon: Daemon, home: &Home, action: &[&str], input: &[u8]) -> Result<u8> {
     let program = daemon.program()?;
-    let is_root = rustix::process::geteuid().is_root();
-    let mut command = Command::new(if is_root { program.as_path() } else { "sudo".as_ref() });
-    if !is_root {
+    // On a Mac, all runs as the user who owns Tart's VMs.
+    let is_direct = cfg!(target_os = "macos") || rustix::process::geteuid().is_root();
+    let mut command = Command::new(if is_direct { program.as_path() } else { "sudo".as_ref() });
+    if !is_direct {
         command
             .args([
                 "--prompt",
@@ -170,7 +171,7 @@ pub fn as_root(daemon: Daemon, home: &Home, action: &[&str], input: &[u8]) -> Re
         Failure::refused(
             format!(
                 "this needs root, and {:?} cannot be run: {error}",
-                if is_root { program.as_path() } else { "sudo".as_ref() }
+                if is_direct { program.as_path() } else { "sudo".as_ref() }
             ),
             "Install sudo, or run this as root.",
         )

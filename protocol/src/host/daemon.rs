@@ -25,6 +25,9 @@ const SPAWNED: &str = "BB_BOX_SPAWNED";
 /// A longer log is set aside at the next start.
 const LONGEST_LOG: u64 = 16 << 20;
 
+/// macOS reports no limit on open files, yet refuses to set one above this.
+const MACOS_OPEN_MAX: u64 = 10_240;
+
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, strum::Display)]
@@ -151,7 +154,7 @@ pub fn enter() {
     let files = process::getrlimit(process::Resource::Nofile);
     process::setrlimit(
         process::Resource::Nofile,
-        process::Rlimit { current: files.maximum, ..files },
+        process::Rlimit { current: files.maximum.or(Some(MACOS_OPEN_MAX)), ..files },
     )
     .ok();
     tracing_subscriber::fmt()

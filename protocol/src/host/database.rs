@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Params, ffi};
-use rustix::fs::FallocateFlags;
 use serde::de::DeserializeOwned;
 
 use super::home::if_present;
@@ -15,6 +14,7 @@ use super::stored;
 
 /// Set aside past the end of the database and of its write-ahead log, so that a full disk does not
 /// stop the records of the deletions that would make room. It is twice what the log grows to.
+#[cfg(target_os = "linux")]
 const RESERVE: u64 = 8 << 20;
 
 const DAMAGED: &str = ".damaged-";
@@ -45,7 +45,10 @@ pub fn open_verified(
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         anyhow::ensure!(verdict == "ok", Inconsistent(verdict));
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        // Without the last, a Mac's commits stay in its drive's cache.
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
+        )?;
         let connection = migrate(connection, migrations)?;
         verify(&connection)?;
         reserve_log(path);
@@ -112,11 +115,17 @@ pub fn damaged_files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Where the filesystem cannot, or is full already, the database goes on without.
+#[cfg(target_os = "linux")]
 fn reserve(file: &File) {
     if let Ok(metadata) = file.metadata() {
-        rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, metadata.len(), RESERVE).ok();
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, metadata.len(), RESERVE)
+            .ok();
     }
 }
+
+/// APFS writes each change to new blocks, so room cannot be set aside there.
+#[cfg(not(target_os = "linux"))]
+fn reserve(_: &File) {}
 
 fn reserve_log(path: &Path) {
     File::options().append(true).open(with_suffix(path, "-wal")).iter().for_each(reserve);
