@@ -41,6 +41,7 @@ fn the_docker_backend_conforms() {
         install: install.clone(),
         state: state.path().join("docker"),
         guest_program: GUEST_PROGRAM,
+        native_guest_program: GUEST_PROGRAM,
         fields: Fields::from_iter([
             ("host", daemon.host().as_str()),
             ("linux-image", images::SMALL),

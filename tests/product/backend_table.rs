@@ -1,6 +1,6 @@
 //! docs/backends.md, generated from each backend's abilities.
 
-use bb_box_backends::{docker, local, providers};
+use bb_box_backends::{docker, local, providers, tart};
 use bb_box_protocol::model::{Abilities, RestoreMethod, Size, Taking};
 
 /// No column depends on it.
@@ -27,6 +27,12 @@ fn rows() -> Vec<Row> {
             page: "docker.md",
             abilities: docker::abilities(true, ANY_SIZE),
             tested_on: "a real Docker 20.10 daemon, with overlay2 and cgroup v1",
+        },
+        Row {
+            backend: "tart",
+            page: "tart.md",
+            abilities: tart::abilities(&["macos", "linux-arm64"], true, ANY_SIZE),
+            tested_on: "a stand-in on Linux, and no Mac",
         },
     ]
 }
