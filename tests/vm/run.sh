@@ -1,12 +1,13 @@
 #!/bin/bash
 # Tests the release programs on an emulated Debian 12 machine: its own kernel, systemd and cgroup v2.
+# Usage: run.sh [<scenario>...]. BB_BOX_TEST_PROGRAMS names a folder of programs to test instead.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
 # shellcheck source=tests/prepare.sh
 source tests/prepare.sh
 install_packages qemu-system-x86 nbdkit e2fsprogs openssh-client
-cargo build --locked --release --package bb-box
+[[ -n ${BB_BOX_TEST_PROGRAMS:-} ]] || cargo build --locked --release --package bb-box
 target=$(readlink -f "${CARGO_TARGET_DIR:-target}")
 
 # Built once, and again only when its scripts change.
@@ -20,4 +21,8 @@ if [[ ! -d $machine ]]; then
 fi
 
 # The machine and its forwarded port live in a network of their own, which leads nowhere.
-as_root unshare --net tests/vm/scenario.sh "$machine" "$target/release" "$BB_BOX_TEST_IMAGE" "$target/vm-run"
+(($#)) || set -- life services
+for scenario in "$@"; do
+    as_root unshare --net tests/vm/scenario.sh "$scenario" "$machine" \
+        "$(readlink -f "${BB_BOX_TEST_PROGRAMS:-$target/release}")" "$BB_BOX_TEST_IMAGE" "$target/vm-run"
+done

@@ -29,9 +29,18 @@ traces() {
     sudo nft list tables
     sudo find /sys/fs/cgroup /run /etc /home /root /tmp /var -xdev -name '*bb-box*' -not -path /run/bb-box -prune
     [[ ! -d /run/bb-box ]] || sudo find /run/bb-box -mindepth 1 -not -path /run/bb-box/slots -prune
+    systemctl list-units --all --plain --no-legend 'bb-box*'
     ps -e -o uid= -o comm= | awk '$1 > 65535 || /bb-box/'
 }
 
 pool_mount() {
     findmnt --list --noheadings --types btrfs --output TARGET | grep '/pool$'
+}
+
+is_online() {
+    [[ $(bb-box host list --json | jq --raw-output --arg name "$1" '.[] | select(.name == $name).state') == online ]]
+}
+
+expect_ran_on() {
+    expect "the box ran on through $1" bb-box run runs 'test -e /run/lock/this-boot'
 }

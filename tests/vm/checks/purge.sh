@@ -11,5 +11,6 @@ bb-box up
 expect 'the box ran on meanwhile' bb-box run runs 'test -e /run/lock/this-boot'
 
 bb-box down --purge --yes
+sudo dpkg --purge bb-box
 traces >traces-after
 expect 'a purge leaves no mount, loop device, link, route, table, cgroup, file or process' diff traces-before traces-after
