@@ -14,6 +14,8 @@ use rcgen::KeyPair;
 use crate::link::Dialled;
 use crate::state::{Setup, State};
 
+const DIAL_DEADLINE: Duration = Duration::from_secs(9);
+
 /// Looked at again and again, as a timer stands still while its machine sleeps.
 const RENEWAL_CHECK: Duration = Duration::from_secs(3600);
 
@@ -28,7 +30,7 @@ async fn apply(to: Token, proof: Proof) -> Result<Enrolment> {
     let application =
         Application { host: to.name.clone(), proof, public_key: key.public_key_raw().to_vec() };
     let config = tls::over_quic(tls::trusting(&to.authority)?.with_no_client_auth(), enrol::ALPN)?;
-    let dialled = Dialled::to(&to.controller, config).await.map_err(|error| {
+    let dialled = Dialled::to(&to.controller, config, DIAL_DEADLINE).await.map_err(|error| {
         if !matches!(error.downcast_ref(), Some(quinn::ConnectionError::TransportError(_))) {
             return error;
         }

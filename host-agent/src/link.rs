@@ -29,12 +29,16 @@ pub struct Dialled {
 
 impl Dialled {
     /// Looks the name up anew, and takes the first of its addresses that answers.
-    pub async fn to(controller: &str, config: quinn::ClientConfig) -> Result<Self> {
+    pub async fn to(
+        controller: &str,
+        config: quinn::ClientConfig,
+        within: Duration,
+    ) -> Result<Self> {
         let addresses = tokio::net::lookup_host(controller).await;
         let addresses = addresses.with_context(|| format!("cannot look up {controller}"))?;
         let attempts: Vec<_> = addresses.map(|at| Box::pin(Self::at(at, config.clone()))).collect();
         anyhow::ensure!(!attempts.is_empty(), "{controller} has no address");
-        let first = tokio::time::timeout(DIAL_DEADLINE, select_ok(attempts)).await;
+        let first = tokio::time::timeout(within, select_ok(attempts)).await;
         let silent = |_| {
             Failure::later(
                 format!("the controller does not answer at {controller}"),
@@ -91,7 +95,7 @@ async fn keep_dialling(
             let enrolment = certificate.enrolment();
             let config = enrolment.credentials.client_config()?;
             let Dialled { connection, .. } =
-                dialled.insert(Dialled::to(&enrolment.controller, config).await?);
+                dialled.insert(Dialled::to(&enrolment.controller, config, DIAL_DEADLINE).await?);
             let mut control = tls::joined(connection.open_bi().await?);
             agent.greet(&mut control).await?;
             tracing::info!("connected to {}", enrolment.controller);

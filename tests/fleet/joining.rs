@@ -22,6 +22,7 @@ fn hosts_join_renew_and_are_revoked() {
         a_host_that_was_off_for_years_is_told_how,
         a_revocation_is_immediate_and_outlasts_the_database,
         a_host_is_cleared_only_when_told_so,
+        a_login_for_a_thread_has_only_its_rights,
     );
 }
 
@@ -211,4 +212,15 @@ fn a_host_is_cleared_only_when_told_so(rig: &Rig) {
     rig.wait_for_host("cleared", "online");
     assert_eq!(host.call(&["uninstall", "--purge", "--yes"]).status, 0);
     assert!(!host.home().join("agent").exists());
+}
+
+fn a_login_for_a_thread_has_only_its_rights(rig: &Rig) {
+    let (other, token) = (Rig::unstarted(), rig.ok(&["remote", "add", "ci", "--thread", "build"]));
+    rig.refused(&["login", &token], 1, "a controller of its own");
+    other.ok(&["login", &token]);
+    assert_eq!(other.json(&["list"]), json!([]));
+    other.refused(&["remote", "add", "more"], 1, "only the person");
+    rig.ok(&["credential", "revoke", "--thread", "build"]);
+    other.refused(&["list"], 1, "no valid credential");
+    other.ok(&["logout"]);
 }

@@ -152,7 +152,9 @@ fn the_cli_reaches_any_box_from_another_machine(Fleet { rig, hosts }: &Fleet) {
         laptop.ok(&["copy", "note", "oak:note"]);
         assert_eq!(laptop.run("oak", "cat note"), "from afar");
 
-        let mut shell = Background::start(laptop.command(&["shell", "elm"]).stdin(Stdio::piped()));
+        let mut shell = Background::start(
+            laptop.command(&["shell", "elm"]).stdin(Stdio::piped()).stderr(Stdio::null()),
+        );
         shell.child.stdin.as_mut().unwrap().write_all(b"echo in $(hostname)\n").unwrap();
         shell.wait_for("in elm");
         let _forward = Background::start(&mut laptop.command(&["forward", "ash", "2222:22"]));
@@ -238,7 +240,8 @@ fn a_restore_outlasts_a_cut_link_and_a_restart_of_the_controller(fleet: &Fleet) 
     drop(caller);
     rig.kill("controller");
     rig.ok(&["up"]);
-    rig.wait_for_host("ash", "online");
+    ["ash", "elm"].into_iter().for_each(|host| rig.wait_for_host(host, "online"));
+    rig.ok(&["release", "meanwhile"]);
     rig.ok(&["sweep"]);
     assert_eq!(rig.column(&["snapshot", "list", "oak"], "state"), ["unavailable"; 2]);
     fleet.heal();
@@ -277,7 +280,6 @@ fn every_command_took_effect_once(Fleet { hosts, rig }: &Fleet) {
 
 fn a_host_is_removed_only_when_empty_or_by_force(Fleet { rig, hosts }: &Fleet) {
     rig.wait_for_host("elm", "online");
-    rig.ok(&["release", "meanwhile"]);
     rig.ok(&["snapshot", "keep", "elm", "lossy"]);
     rig.refused(&["host", "remove", "elm"], 1, r#"the box elm, the kept snapshot "lossy" of elm"#);
     rig.ok(&["release", "elm"]);
@@ -288,7 +290,24 @@ fn a_host_is_removed_only_when_empty_or_by_force(Fleet { rig, hosts }: &Fleet) {
     hosts[1].1.inside(|| hosts[1].0.start());
     rig.wait_for_host("elm", "online");
     rig.ok(&["snapshot", "delete", "elm", "lossy"]);
+
+    // A spare does not hold up a removal. It is deleted, and made again elsewhere.
+    let spares = || {
+        let boxes = rig.json(&["list", "--all"]);
+        let spares = boxes.as_array().unwrap().iter().filter(|view| view["spare"] == true);
+        spares.map(|view| format!("{} {}", view["host"], view["state"])).collect::<Vec<_>>()
+    };
+    for host in ["ash", "oak"] {
+        rig.ok(&["host", "drain", host]);
+    }
+    rig.ok(&["kind", "set", "linux", "--spares", "1"]);
+    wait_until("elm has a spare", || spares() == [r#""elm" "ready""#]);
+    rig.ok(&["host", "drain", "ash", "--undo"]);
     rig.ok(&["host", "remove", "elm"]);
+    let site = read_stored(&hosts[1].0.home().join("agent/setup.json"))["site"].take();
+    let disks = fs::read_dir(format!("/run/bb-box/{}/disks", site.as_str().unwrap()));
+    assert_eq!(disks.unwrap().count(), 0);
+    wait_until("ash has a spare", || spares() == [r#""ash" "ready""#]);
 
     assert_eq!(rig.json(&["host", "remove", "oak", "--force"])["forgotten"][0], "the box oak");
     assert_eq!(rig.column(&["list"], "name"), ["ash"]);

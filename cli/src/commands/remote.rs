@@ -1,11 +1,13 @@
 //! Using a controller from another machine.
 
 use anyhow::Result;
-use bb_box_protocol::api::{AddRemote, GetStatus, ListRemotes, Listen, RemoteView, RemoveRemote};
+use bb_box_protocol::api::{
+    AddRemote, GetStatus, ListRemotes, Listen, RemoteView, RemoveRemote, Rights,
+};
 use bb_box_protocol::host::home::{Home, create_private_folder};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::host::token::{self, Purpose, Token};
-use bb_box_protocol::model::{Failure, HostName, Printable};
+use bb_box_protocol::model::{Failure, HostName, Printable, ThreadName};
 use serde_json::json;
 
 use super::host::LOOPBACK_ONLY;
@@ -14,13 +16,16 @@ use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
 pub enum Remote {
-    /// Print a token for `bb-box login`. It has all of your rights until you remove it.
+    /// Print a token for `bb-box login`. By default it has all of your rights, until you remove it.
     Add {
         /// Your name for the other machine.
         name: HostName,
         /// Give it the right to read /metrics, and no other. Use --json for Prometheus's settings.
         #[arg(long)]
         metrics_only: bool,
+        /// Give it only the rights of this thread's agent.
+        #[arg(long, conflicts_with = "metrics_only")]
+        thread: Option<ThreadName>,
     },
     /// List the remotes.
     List,
@@ -31,8 +36,10 @@ pub enum Remote {
 impl Remote {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
         match self {
-            Self::Add { name, metrics_only } => {
-                let remote = client.call(&AddRemote { name, metrics_only }).await?;
+            Self::Add { name, metrics_only, thread } => {
+                let others = if metrics_only { Rights::Metrics } else { Rights::All };
+                let rights = thread.map_or(others, Rights::Thread);
+                let remote = client.call(&AddRemote { name, rights }).await?;
                 if metrics_only {
                     return ui.result(&remote, || remote.credential.clone());
                 }
@@ -46,8 +53,12 @@ impl Remote {
             Self::List => {
                 let remotes = client.call(&ListRemotes {}).await?;
                 let row = |remote: &RemoteView| {
-                    let rights = if remote.metrics_only { "metrics" } else { "all" };
-                    vec![remote.name.to_string(), rights.to_owned(), ui::when(remote.added_at)]
+                    let rights = match &remote.rights {
+                        Rights::All => "all".to_owned(),
+                        Rights::Thread(thread) => format!("an agent's, in {thread}"),
+                        Rights::Metrics => "metrics".to_owned(),
+                    };
+                    vec![remote.name.to_string(), rights, ui::when(remote.added_at)]
                 };
                 ui.result(&remotes, || {
                     ui::table(&["NAME", "RIGHTS", "ADDED"], remotes.iter().map(row))

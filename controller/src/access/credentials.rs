@@ -8,7 +8,7 @@ use anyhow::Result;
 use aws_lc_rs::hmac;
 use bb_box_protocol::api::{
     BoxState, CredentialView, IssueCredential, IssuedCredential, ListCredentials, METRICS_PATH,
-    RevokeCredentials,
+    RevokeCredentials, Rights,
 };
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BoxKey, BoxLabel, CredentialId, Digest, Failure, ThreadName};
@@ -97,8 +97,11 @@ impl Controller {
         path: &str,
         acting_for: Option<ThreadName>,
     ) -> Option<Result<Pass, Failure>> {
-        let is_remote = (self.fleet.current().remote_with(token))
-            .is_some_and(|remote| !remote.metrics_only || path == METRICS_PATH);
+        let is_remote = match self.fleet.current().rights_of(token) {
+            Some(Rights::All) => true,
+            Some(Rights::Metrics) => path == METRICS_PATH,
+            Some(Rights::Thread(_)) | None => false,
+        };
         if is_same(token, persons) || is_remote {
             return Some(Ok(Pass {
                 caller: acting_for.map_or(Caller::Person, Caller::Agent),
@@ -115,6 +118,9 @@ impl Controller {
         {
             return Some(issued.thread.clone());
         }
+        if let Some(Rights::Thread(thread)) = self.fleet.current().rights_of(token) {
+            return Some(thread);
+        }
         let (id, _) = token.split_once('.')?;
         let record = self.database.read(|records| records.box_if_any(id)).ok()??;
         let expected = self.credentials.key_of(&record.label)?.as_credential(record.id());
@@ -127,7 +133,7 @@ impl Controller {
         loop {
             let revoked = self.credentials.revoked.notified();
             let is_void = |token: &str| {
-                self.fleet.current().remote_with(token).is_none()
+                self.fleet.current().rights_of(token).is_none()
                     && self.thread_of_token(token).is_none()
             };
             if pass.token.as_deref().is_some_and(is_void) {
@@ -163,6 +169,12 @@ impl Controller {
             }
             stored.issued.extract_if(.., |_, view| is_meant(view)).map(|(_, view)| view).collect()
         })?;
+        if let RevokeCredentials::Thread(thread) = &call {
+            self.fleet.update(|fleet| {
+                fleet.revoke_remotes_of(thread);
+                Ok(())
+            })?;
+        }
         self.credentials.revoked.notify_waiters();
         match call {
             RevokeCredentials::Id(id) if revoked.is_empty() => Err(Failure::not_found(

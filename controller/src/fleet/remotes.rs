@@ -1,9 +1,9 @@
 //! Credentials for other machines. Each has a name, so that it can be revoked alone.
 
 use anyhow::Result;
-use bb_box_protocol::api::{AddRemote, ListRemotes, NewRemote, RemoteView, RemoveRemote};
+use bb_box_protocol::api::{AddRemote, ListRemotes, NewRemote, RemoteView, RemoveRemote, Rights};
 use bb_box_protocol::host::token::{self, Purpose};
-use bb_box_protocol::model::{Digest, Failure, HostName};
+use bb_box_protocol::model::{Digest, Failure, HostName, ThreadName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -14,32 +14,34 @@ use crate::Controller;
 #[serde(rename_all = "camelCase")]
 pub struct Remote {
     credential: Digest,
-    pub metrics_only: bool,
+    rights: Rights,
     added_at: Timestamp,
 }
 
 impl Remote {
     fn view(&self, name: &HostName) -> RemoteView {
-        RemoteView { name: name.clone(), metrics_only: self.metrics_only, added_at: self.added_at }
+        RemoteView { name: name.clone(), rights: self.rights.clone(), added_at: self.added_at }
     }
 }
 
 impl Fleet {
-    pub fn remote_with(&self, credential: &str) -> Option<&Remote> {
+    pub fn rights_of(&self, credential: &str) -> Option<Rights> {
         let digest = Digest::of(credential);
-        self.remotes.values().find(|remote| remote.credential == digest)
+        let remote = self.remotes.values().find(|remote| remote.credential == digest);
+        remote.map(|remote| remote.rights.clone())
+    }
+
+    pub fn revoke_remotes_of(&mut self, thread: &ThreadName) {
+        self.remotes.retain(|_, remote| remote.rights != Rights::Thread(thread.clone()));
     }
 }
 
 impl Controller {
-    pub async fn add_remote(
-        &self,
-        AddRemote { name, metrics_only }: AddRemote,
-    ) -> Result<NewRemote> {
+    pub async fn add_remote(&self, AddRemote { name, rights }: AddRemote) -> Result<NewRemote> {
         let (token, authority) = self.token_for(&name, &token::new_secret())?;
         let (credential, added_at) = (Digest::of(&token.secret), self.now().timestamp());
         self.fleet.update(|fleet| {
-            let remote = Remote { credential, metrics_only, added_at };
+            let remote = Remote { credential, rights, added_at };
             let Some(_) = fleet.remotes.insert(name.clone(), remote) else { return Ok(()) };
             Err(Failure::refused(
                 format!("there is already a remote named {name}"),

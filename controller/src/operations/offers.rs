@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::facts::first_sweep;
 use crate::Controller;
 use crate::config::RESERVE_MEMORY;
+use crate::fleet::Member;
 use crate::hosts::Host;
 use crate::records::Operation;
 use crate::rules::{self, Offer};
@@ -63,16 +64,20 @@ impl Controller {
         Ok(Offer { draining, available_memory, ..offer })
     }
 
-    /// In the order of the hosts' names. If there is none, the first refusal is the error.
+    /// In the order of the hosts' names. If none is of use, the first refusal is the error.
     pub(super) async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>> {
-        let hosts = match &request.host {
-            Some(name) => {
-                self.require_known(name)?;
-                vec![self.hosts.reach(name).await?]
-            }
-            None => self.hosts.reach_any().await,
+        let mut hosts = match &request.host {
+            Some(name) => self.require_known(name).map(|()| [name.clone()].into())?,
+            None => self.known_hosts()?,
         };
-        let of_host = async |host: &Host| {
+        let fleet = self.fleet.current();
+        let has_joined = |name: &_| fleet.hosts.get(name).and_then(Member::invited_until).is_none();
+        hosts.retain(|name| request.host.is_some() || has_joined(name));
+        let of_host = async |name| {
+            let host = &match self.hosts.reach(name).await {
+                Ok(host) => host,
+                Err(silent) => return vec![Err(silent)],
+            };
             if !request.spare {
                 first_sweep(host).await;
             }
@@ -82,7 +87,7 @@ impl Controller {
             };
             join_all(backends.iter().map(|backend| self.offer_for_new_box(host, backend))).await
         };
-        let mut asked: FuturesUnordered<_> = hosts.iter().map(|host| of_host(host)).collect();
+        let mut asked: FuturesUnordered<_> = hosts.iter().map(of_host).collect();
         let (mut offers, mut refusal, mut deadline) = (Vec::new(), None, None);
         while let Some(answers) = match deadline {
             Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or_default(),
@@ -95,10 +100,16 @@ impl Controller {
             }
         }
         offers.sort_by(|one: &Offer, other| one.host.cmp(&other.host));
+        // What was asked for may be on the host or the backend that made no offer.
+        let config = self.config.current();
+        let kind = rules::kind_of(request, &config);
+        let is_missing = config.kinds().contains(kind.as_str())
+            && !offers.iter().any(|offer| rules::fits(offer, &kind, request));
         let none = || Failure::refused("no host has an open backend", "See `bb-box backend list`.");
-        match offers.is_empty() && !hosts.is_empty() {
-            true => Err(refusal.unwrap_or_else(none).into()),
-            false => Ok(offers),
+        match refusal {
+            Some(refusal) if is_missing => Err(refusal.into()),
+            _ if offers.is_empty() => Err(refusal.unwrap_or_else(none).into()),
+            _ => Ok(offers),
         }
     }
 

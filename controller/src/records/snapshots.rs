@@ -120,3 +120,31 @@ impl Records<'_> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::Database;
+    use crate::rules::examples;
+
+    #[test]
+    fn a_host_may_report_only_its_own_snapshots() {
+        let folder = tempfile::tempdir().unwrap();
+        let (victim, snapshot) = (examples::facts().subject, examples::snapshot("a"));
+        let mut other = victim.clone();
+        (other.host, other.label.id) =
+            ("other".parse().unwrap(), "bxbbbbbbbbbbbb".parse().unwrap());
+        let with_stolen_id =
+            SnapshotLabel { source: other.label.clone(), ..snapshot.label.clone() };
+        let id = "snzzzzzzzzzzzz".parse().unwrap();
+        let new = SnapshotLabel { id, ..with_stolen_id.clone() };
+
+        let allowed = Database::open(&folder.path().join("test.db")).unwrap().write(|records| {
+            [&victim, &other].into_iter().try_for_each(|record| records.save_box(record))?;
+            records.save_snapshot(&snapshot)?;
+            let labels = [&snapshot.label, &with_stolen_id, &new].into_iter();
+            labels.map(|label| records.may_report(&other.host, label)).collect::<Result<Vec<_>>>()
+        });
+        assert_eq!(allowed.unwrap(), [false, false, true]);
+    }
+}

@@ -28,7 +28,7 @@ pub fn plan_acquire(
             "Leave out --image to use the standard one.",
         ));
     }
-    let kind = request.kind.clone().unwrap_or_else(|| config.get(&DEFAULT_KIND, ""));
+    let kind = kind_of(request, config);
     let plan_on = |offer: &Offer| {
         require_not_draining(offer)?;
         let base = config.preset(&kind, request.size.preset).within(offer.abilities.largest);
@@ -50,18 +50,28 @@ pub fn plan_acquire(
             }
         }
     };
-    let fits = |offer: &&Offer| {
-        offer.abilities.kinds.contains(&kind)
-            && request.host.as_ref().is_none_or(|host| *host == offer.host)
-            && request.backend.as_ref().is_none_or(|backend| *backend == offer.backend)
-    };
     let rank = |(offer, plan): &(&Offer, Result<Plan, Failure>)| {
         let is_claim = matches!(plan, Ok(Plan::Claim(_)));
         let is_priced = offer.abilities.price.is_some();
         (plan.is_err(), offer.draining, !is_claim, is_priced, load(&offer.host, offers, boxes))
     };
-    let best = offers.iter().filter(fits).map(|offer| (offer, plan_on(offer))).min_by_key(rank);
+    let best = offers
+        .iter()
+        .filter(|offer| fits(offer, &kind, request))
+        .map(|offer| (offer, plan_on(offer)))
+        .min_by_key(rank);
     best.map_or_else(|| Err(nothing_offers(offers, &kind)), |(_, plan)| plan)
+}
+
+pub fn kind_of(request: &AcquireRequest, config: &Config) -> String {
+    request.kind.clone().unwrap_or_else(|| config.get(&DEFAULT_KIND, ""))
+}
+
+/// Whether the offer is of the kind, and where the request asks.
+pub fn fits(offer: &Offer, kind: &str, request: &AcquireRequest) -> bool {
+    offer.abilities.kinds.iter().any(|offered| offered == kind)
+        && request.host.as_ref().is_none_or(|host| *host == offer.host)
+        && request.backend.as_ref().is_none_or(|backend| *backend == offer.backend)
 }
 
 /// The memory that a host's running boxes may use, in thousandths of its largest box's.

@@ -143,7 +143,10 @@ impl Controller {
 
         let (offer, config) = (self.offer_for_new_box(host, backend).await?, self.config.current());
         problems.extend(self.meter(&offer).err().map(Failure::from));
-        let boxes = self.database.read(|records| records.live_boxes())?;
+        let mut boxes = self.database.read(|records| records.live_boxes())?;
+        // The spares of another host that is draining are on their way out.
+        let fleet = self.fleet.current();
+        boxes.retain(|record| record.host == host.name || fleet.takes_new_boxes(&record.host));
         let (unwanted, missing) = spares::adjust(&offer, &config, &boxes);
         due.extend(unwanted.into_iter().map(|id| (id, Upkeep::DropSpare)));
         let is_pressed = may_make_room && rules::pressure(&offer.room, &config).is_some();

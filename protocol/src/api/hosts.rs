@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{BackendId, Failure, HostName};
+use crate::model::{BackendId, Failure, HostName, ThreadName};
 
 /// Makes a token with which one agent can join.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -110,9 +110,18 @@ pub enum Listen {
 #[serde(rename_all = "camelCase")]
 pub struct AddRemote {
     pub name: HostName,
-    /// It reads the metrics and nothing else. Otherwise it has all of the person's rights.
-    #[serde(default)]
-    pub metrics_only: bool,
+    pub rights: Rights,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Rights {
+    /// Those of the person.
+    All,
+    /// Those of this thread's agent.
+    Thread(ThreadName),
+    /// To read the metrics, and nothing else.
+    Metrics,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -132,7 +141,7 @@ pub struct ListRemotes {}
 #[serde(rename_all = "camelCase")]
 pub struct RemoteView {
     pub name: HostName,
-    pub metrics_only: bool,
+    pub rights: Rights,
     #[schemars(with = "String")]
     pub added_at: Timestamp,
 }
