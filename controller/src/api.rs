@@ -70,6 +70,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add_for_agents_too(|controller, caller, call| async move {
             controller.enrol(&caller, call).await
         })
+        .add(|controller, call| async move { controller.forget_machine(call).await })
         .add(|controller, call| async move { controller.take_bb_report(call).await })
         .add(|controller, call| async move { controller.prepare_machine(call).await })
         .add(|controller, call| async move { controller.abandon_machine(call).await })

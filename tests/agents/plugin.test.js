@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { after, test } from "node:test";
 import plugin from "../../packaging/bb-plugin/server.ts";
 import { attempt, cli, json, program, until } from "./install.js";
@@ -92,6 +92,9 @@ test("threads and terminals on a box hold it", async () => {
   bb.archive(thread);
   bb.failing.add("hosts.list");
   assert.match((await restore()).text, /BB failed at hosts.list/);
+  assert.equal((await bb.cli(["release", "fox"], "thr_a")).exitCode, 75);
+  assert.match(attempt(["doctor"]).stdout, /BB cannot be read/);
+  await ok("box_run", { box: "fox", command: "true" });
   bb.failing.clear();
   assert.equal((await restore()).isError, false);
 });
@@ -144,6 +147,17 @@ test("a path means the caller's machine", async () => {
   assert.equal((await bb.cli(["copy", "fox:data.bin", "/tmp/out/"], "thr_a")).exitCode, 0);
   assert.deepEqual([...readFileSync(join(bb.laptop, "tmp/out/data.bin"))], [0, 255]);
   assert.match((await bb.cli(["copy", program, "fox:"], "thr_a")).stderr, /BB cannot read/);
+  assert.match(
+    (await bb.cli(["copy", program, `fox:x=${program}`], "thr_a")).stderr,
+    /BB cannot read/,
+  );
+  mkdirSync(join(bb.laptop, dirname(program)), { recursive: true });
+  writeFileSync(join(bb.laptop, program), "the laptop's");
+  await bb.cli(["copy", program, `fox:x=${program}`], "thr_a");
+  assert.equal(
+    (await bb.cli(["run", "fox", `head -c 20 x=${program}`], "thr_a")).stdout,
+    "the laptop's",
+  );
   assert.match((await bb.cli(["config", "apply", program])).stderr, /which machine/);
 
   await ok("box_copy", { box: "fox", direction: "to_box", from: "data.bin", to: "again.bin" });
@@ -203,17 +217,27 @@ test("a failed enrolment keeps the box, and is tried again only when asked", asy
 });
 
 test("a box that does not answer when BB removes its machine is kept until it does", async () => {
-  const { id, bbMachine } = view("owl");
-  cli("stop", id);
-  const removed = bb.remove(bbMachine);
-  const refusal = await until("BB is refused", () =>
-    bb.removals.find(({ hostId }) => hostId === bbMachine),
+  const { bbMachine } = view("owl");
+  process.kill(json("up").agentPid, "SIGKILL");
+  await bb.remove(bbMachine);
+  assert.match(
+    bb.removals.find(({ hostId }) => hostId === bbMachine).message,
+    /owl does not answer, so it is kept/,
   );
-  assert.match(refusal.message, /owl does not answer, so it is kept/);
-  assert.equal(view("owl").state, "stopped");
-  cli("start", id);
-  await removed;
   assert.equal(view("owl"), undefined);
+});
+
+test("a stopped box, and an MCP thread's, outlive their machines", async () => {
+  const { id } = json("acquire", "--name", "elk", "--thread", "my-folder");
+  await reported();
+  assert.equal(view("elk").bbMachine, null);
+  await bb.cli(["enrol", id]);
+  await bb.remove(view("elk").bbMachine);
+  await machineOf("fox");
+  cli("stop", view("fox").id);
+  await bb.remove(view("fox").bbMachine);
+  cli("start", view("fox").id);
+  assert.deepEqual([view("elk").state, view("fox").state], ["ready", "ready"]);
 });
 
 test("New box makes one box for a key, which is never removed for a reset", async () => {
@@ -252,9 +276,14 @@ test("a New box that fails to enrol is released", async () => {
 });
 
 test("a thread's boxes go when it ends, but not on BB's error, and never an MCP thread's", async () => {
-  cli("acquire", "--name", "elk", "--thread", "my-folder");
-  bb.failing.add("threads.get");
+  const { id } = view("fox");
+  await machineOf("fox");
   bb.archive("thr_a");
+  for (let count = 0; count < 3; count++) await reported();
+  cli("run", id, "true");
+  bb.failing.add("threads.get");
+  await reported();
+  cli("option", "set", "general.threadGraceSeconds=0");
   for (let count = 0; count < 3; count++) await reported();
   assert.equal(view("fox").state, "ready");
 
@@ -265,4 +294,15 @@ test("a thread's boxes go when it ends, but not on BB's error, and never an MCP 
     ["clean"],
   );
   assert.equal(view("elk").state, "ready");
+});
+
+test("after the plugin has gone, the person can forget what it said", async () => {
+  const { id } = view("elk");
+  await bb.cli(["enrol", id]);
+  bb.addThread("thr_left", view("elk").bbMachine);
+  await reported();
+  await bb.unload();
+  assert.match(attempt(["release", id]).stderr, /thr_left/);
+  cli("forget", id);
+  cli("release", id);
 });

@@ -295,12 +295,14 @@ test("a thread cannot follow another's operation, or answer its form", async (t)
     arguments: { box, snapshot: "person", replace: true },
     canAsk: true,
   };
+  const inItsBox = CALLERS["a box's credential"].credential;
+  assert.match((await api("/v1/tools/call", call, inItsBox)).body.text, /needs the person's yes/);
   const answer = { form: (await api("/v1/tools/call", call, mine)).body.id, yes: true };
   const isError = async (credential) =>
     (await api("/v1/tools/answer", answer, credential)).body.isError;
   assert.deepEqual(
-    [await isError(theirs), await isError(mine), await isError(mine)],
-    [true, false, true],
+    [await isError(theirs), await isError(inItsBox), await isError(mine), await isError(mine)],
+    [true, true, false, true],
   );
 });
 
@@ -331,7 +333,9 @@ test("a revoked credential ends its call, and stays revoked after a restart", as
   const call = { name: "box_run", arguments: { box, command: "touch began; sleep 900" } };
   const running = api("/v1/tools/call", call, credential);
   await until("it runs", () => attempt(["run", box, "test -e began"]).status === 0);
+  const found = inBox(box);
   cli("credential", "revoke", id);
+  assert.equal((await api("/v1/boxes/list", {}, found)).status, 401);
   assert.equal((await running).status, 401);
   cli("down");
   cli("up");

@@ -16,33 +16,11 @@ use crate::arguments::Target;
 use crate::client::Client;
 use crate::ui::Ui;
 
-/// The commands that only call the controller, and end by themselves.
-const RELAYED: [&str; 25] = [
-    "acquire",
-    "backend",
-    "backup",
-    "config",
-    "copy",
-    "credential",
-    "doctor",
-    "enrol",
-    "events",
-    "help",
-    "host",
-    "kind",
-    "kinds",
-    "list",
-    "log",
-    "machines",
-    "option",
-    "release",
-    "resize",
-    "run",
-    "snapshot",
-    "start",
-    "status",
-    "stop",
-    "sweep",
+/// The commands that only call the controller, end by themselves and hand out no credential.
+const RELAYED: &[&str] = &[
+    "acquire", "backend", "backup", "config", "copy", "doctor", "enrol", "events", "forget",
+    "help", "kind", "kinds", "list", "log", "machines", "option", "release", "resize", "run",
+    "snapshot", "start", "status", "stop", "sweep",
 ];
 
 #[derive(clap::Args)]
@@ -55,6 +33,11 @@ impl Enrol {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
         let view = client.call(&api::Enrol { r#box: self.target.reference() }).await?;
         ui.result(&view, || format!("{} is a BB machine.", view.name))
+    }
+
+    pub async fn forget(self, ui: &Ui, client: &Client) -> Result<u8> {
+        let view = client.call(&api::ForgetMachine { r#box: self.target.reference() }).await?;
+        ui.result(&view, || format!("Forgot what BB said of {}.", view.name))
     }
 }
 
@@ -116,7 +99,37 @@ fn is_relayed(name: &str) -> bool {
     RELAYED.contains(&name)
 }
 
+/// Finds each path's word by putting a mark in its place, as the same text may end another word too.
 fn callers_files(words: &[String]) -> Result<Vec<CallersFile>> {
+    const MARK: &str = "/\0";
+    let locate = |(number, (path, is_written, name)): (usize, LocalPath)| {
+        let holds_it = |place: &usize| {
+            let Some(start) = words[*place].strip_suffix(&path) else { return false };
+            let mut marked = words.to_vec();
+            marked[*place] = format!("{start}{MARK}");
+            local_paths(&marked)
+                .is_ok_and(|paths| paths.get(number).is_some_and(|found| found.0 == MARK))
+        };
+        let no_word = || {
+            Failure::usage(
+                "under BB, each path must be given",
+                "Give it, or use `bb-box` in a terminal.",
+            )
+        };
+        Ok(CallersFile {
+            word: (0..words.len()).find(holds_it).ok_or_else(no_word)?,
+            path,
+            is_written,
+            name,
+        })
+    };
+    local_paths(words)?.into_iter().enumerate().map(locate).collect()
+}
+
+/// The path, whether it is written, and its name in a folder.
+type LocalPath = (String, bool, String);
+
+fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
     let root = crate::Cli::command();
     let line = std::iter::once("bb-box").chain(words.iter().map(String::as_str));
     // The real run then prints the help or the mistake, and does nothing else.
@@ -125,14 +138,14 @@ fn callers_files(words: &[String]) -> Result<Vec<CallersFile>> {
     if !is_relayed(name) || (name == "events" && given.get_flag("follow")) {
         return Err(Failure::refused(
             format!(
-                "BB cannot carry `{name}` so: it passes one answer, and no stream, terminal or port"
+                "BB does not carry `{name}` so: it passes no stream, terminal, port or credential"
             ),
             format!("Use `bb-box {name}` in a terminal."),
         )
         .into());
     }
     let text = |id: &str| given.get_one::<String>(id).cloned().unwrap_or_default();
-    let paths: Vec<_> = if name == "copy" {
+    Ok(if name == "copy" {
         let (from, to) = (text("from"), text("to"));
         let called = name_of(in_box(&from).map_or(&from, |(_, path)| path)).to_owned();
         let local =
@@ -141,20 +154,7 @@ fn callers_files(words: &[String]) -> Result<Vec<CallersFile>> {
     } else {
         let paths = paths_in(&root, &matches).into_iter();
         paths.map(|path| (path.clone(), name == "backup", name_of(&path).to_owned())).collect()
-    };
-    let mut files: Vec<CallersFile> = Vec::new();
-    for (path, is_written, name) in paths {
-        let names_it = |word: &String| *word == path || word.ends_with(&format!("={path}"));
-        let is_free = |place: &usize| files.iter().all(|file| file.word != *place);
-        let word = (0..words.len()).rev().filter(is_free).find(|place| names_it(&words[*place]));
-        files.push(CallersFile {
-            word: word.context("a path is in no word")?,
-            path,
-            is_written,
-            name,
-        });
-    }
-    Ok(files)
+    })
 }
 
 /// Each value that was parsed as a path, or is shown as `KEY=FILE`.

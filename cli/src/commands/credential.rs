@@ -15,12 +15,14 @@ pub enum Credential {
     /// List the credentials that were issued.
     List,
     /// Revoke a credential at once, and end what it has open.
+    ///
+    /// Those in its thread's boxes end too, and each box gets a new one at its next start.
     #[command(group = clap::ArgGroup::new("which").required(true))]
     Revoke {
         /// Its ID, from `credential list`.
         #[arg(group = "which")]
         id: Option<CredentialId>,
-        /// All of this thread's. Its boxes get new ones at their next start.
+        /// All of this thread's.
         #[arg(long, group = "which")]
         thread: Option<ThreadName>,
     },

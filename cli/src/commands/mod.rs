@@ -91,6 +91,8 @@ pub enum Command {
     Mcp(mcp::Mcp),
     /// Make a box a BB machine. It needs the BB plugin.
     Enrol(bb::Enrol),
+    /// Forget a box's BB machine and the threads on it, after the BB plugin was removed.
+    Forget(bb::Enrol),
     #[command(subcommand, hide = true)]
     Plugin(bb::Plugin),
     /// Issue, list and revoke credentials for threads' agents.
@@ -155,6 +157,7 @@ impl Command {
             Self::Kind(command) => command.run(ui, client).await,
             Self::Machines(command) => command.run(ui, client).await,
             Self::Mcp(command) => command.run(client).await,
+            Self::Forget(command) => command.forget(ui, client).await,
             Self::Enrol(command) => command.run(ui, client).await,
             Self::Plugin(command) => command.run(client).await,
             Self::Credential(command) => command.run(ui, client).await,

@@ -108,24 +108,24 @@ impl Controller {
                 token: is_remote.then(|| token.to_owned()),
             }));
         }
-        let caller = Caller::Agent(self.thread_of_token(token)?);
+        let caller = self.caller_of(token)?;
         let meant = caller.thread_meant(acting_for.as_ref());
         Some(meant.map(|_| Pass { caller, token: Some(token.to_owned()) }))
     }
 
-    fn thread_of_token(&self, token: &str) -> Option<ThreadName> {
+    fn caller_of(&self, token: &str) -> Option<Caller> {
         if let Some(issued) = self.credentials.stored.lock().issued.get(Digest::of(token).as_str())
         {
-            return Some(issued.thread.clone());
+            return Some(Caller::Agent(issued.thread.clone()));
         }
         if let Some(Rights::Thread(thread)) = self.fleet.current().rights_of(token) {
-            return Some(thread);
+            return Some(Caller::Agent(thread));
         }
         let (id, _) = token.split_once('.')?;
         let record = self.database.read(|records| records.box_if_any(id)).ok()??;
         let expected = self.credentials.key_of(&record.label)?.as_credential(record.id());
         let is_good = record.state != BoxState::Released && is_same(token, &expected);
-        record.label.owner.thread().filter(|_| is_good).cloned()
+        record.label.owner.thread().filter(|_| is_good).cloned().map(Caller::InBox)
     }
 
     /// Resolves when the credential is revoked, so that what it has open can be ended.
@@ -133,8 +133,7 @@ impl Controller {
         loop {
             let revoked = self.credentials.revoked.notified();
             let is_void = |token: &str| {
-                self.fleet.current().rights_of(token).is_none()
-                    && self.thread_of_token(token).is_none()
+                self.fleet.current().rights_of(token).is_none() && self.caller_of(token).is_none()
             };
             if pass.token.as_deref().is_some_and(is_void) {
                 return;
@@ -164,10 +163,20 @@ impl Controller {
             RevokeCredentials::Thread(thread) => view.thread == *thread,
         };
         let revoked: Vec<_> = self.credentials.update(|stored| {
-            if let RevokeCredentials::Thread(thread) = &call {
+            let revoked: Vec<_> = stored
+                .issued
+                .extract_if(.., |_, view| is_meant(view))
+                .map(|(_, view)| view)
+                .collect();
+            // Whoever held one could read the keys in the thread's boxes.
+            let thread = match &call {
+                RevokeCredentials::Thread(thread) => Some(thread),
+                RevokeCredentials::Id(_) => revoked.first().map(|view| &view.thread),
+            };
+            if let Some(thread) = thread {
                 *stored.revocations.entry(thread.clone()).or_default() += 1;
             }
-            stored.issued.extract_if(.., |_, view| is_meant(view)).map(|(_, view)| view).collect()
+            revoked
         })?;
         if let RevokeCredentials::Thread(thread) = &call {
             self.fleet.update(|fleet| {

@@ -11,6 +11,8 @@ pub use self::credentials::{Credentials, Pass};
 pub enum Caller {
     Person,
     Agent(ThreadName),
+    /// With a box's own credential. Nobody is there to ask for a yes.
+    InBox(ThreadName),
     /// An agent's restore, after its form was answered with a yes.
     AgentWithYes(ThreadName),
 }
@@ -19,7 +21,7 @@ impl Caller {
     pub fn thread(&self) -> Option<&ThreadName> {
         match self {
             Self::Person => None,
-            Self::Agent(thread) | Self::AgentWithYes(thread) => Some(thread),
+            Self::Agent(thread) | Self::InBox(thread) | Self::AgentWithYes(thread) => Some(thread),
         }
     }
 

@@ -72,22 +72,38 @@ impl Controller {
         let going = || {
             let record = self.database.read(|records| records.box_if_any(id.as_str()))?;
             let goes = |record: &BoxRecord| {
-                rules::enrolment::goes_with_machine(record, &call.machine, &call.enrolment)
+                self.is_bbs(record)
+                    && rules::enrolment::goes_with_machine(record, &call.machine, &call.enrolment)
             };
             anyhow::Ok(record.filter(goes))
         };
         let Some(record) = going()? else { return Ok(()) };
-        self.hear_from(&record).await.map_err(|error| {
+        if let Err(error) = self.hear_from(&record).await {
+            self.note_waiting_removal(id)?;
             let kept =
                 format!("{} does not answer, so it is kept until it does", record.label.name);
-            Failure::later(format!("{kept}: {error:#}"), "Start it, or release it yourself.")
-        })?;
+            let next = "It is released then, unless it has reset.";
+            return Err(Failure::later(format!("{kept}: {error:#}"), next).into());
+        }
         if going()?.is_none() {
             return Ok(());
         }
         // BB has taken the threads off the machine by now, though no report has said so yet.
         let request = crate::sweep::change(id, Change::Release { delete_kept: false, force: true });
         self.operate(&Caller::Person, self.new_call(request)).await.map(drop)
+    }
+
+    fn note_waiting_removal(&self, id: &BoxId) -> Result<()> {
+        self.database.write(|records| {
+            let mut record = records.get_box(id)?;
+            if !std::mem::replace(&mut record.in_bb.removal_waits, true) {
+                let text =
+                    "BB is removing its machine. It does not answer, and is released when it does.";
+                records.log(id, self.now().timestamp(), "removal-waits", text)?;
+                records.save_box(&record)?;
+            }
+            Ok(())
+        })
     }
 
     /// Returns once the box has answered, and any reset of it is on record.

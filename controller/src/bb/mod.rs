@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    BbDuties, BbMachine, BbReport, BoxView, Enrol, EnrolmentFailure, MadeFor,
+    BbDuties, BbMachine, BbReport, BoxView, Enrol, EnrolmentFailure, ForgetMachine, MadeFor,
 };
 use bb_box_protocol::model::{BoxId, Failure};
 use tokio::time::Instant;
 
 pub use self::threads::Threads;
-use crate::records::{BoxRecord, Records};
+use crate::config::ENROL;
+use crate::records::{BoxRecord, InBb, Records};
 use crate::{Caller, Controller, rules};
 
 /// Under BB's limit on a tool call.
@@ -24,6 +25,11 @@ const ENROL_PATIENCE: Duration = Duration::from_secs(240);
 
 impl Controller {
     pub async fn take_bb_report(self: &Arc<Self>, report: BbReport) -> Result<BbDuties> {
+        if let Some(why) = &report.problem {
+            self.bb_threads.note_problem(why);
+            return Ok(BbDuties::default());
+        }
+        let ended = self.ended_threads(&report.threads)?;
         let mut machines = BTreeMap::<&BoxId, Vec<&BbMachine>>::new();
         for machine in &report.machines {
             machines.entry(&machine.enrolment.r#box).or_default().push(machine);
@@ -36,7 +42,8 @@ impl Controller {
             }
             Ok(duties)
         })?;
-        self.release_ended_threads(&report.threads)?;
+        self.bb_threads.note_fresh();
+        self.release_in_background(ended);
         Ok(duties)
     }
 
@@ -59,8 +66,13 @@ impl Controller {
             // One that BB asked for stays, for `abandon_machine` to find.
             record.in_bb.enrolling.take_if(|enrolment| enrolment.made_for == MadeFor::Box);
         }
-        record.in_bb =
-            rules::enrolment::settle(&record, machines, &self.config.current(), now, duties);
+        record.in_bb = rules::enrolment::settle(
+            &record,
+            machines,
+            self.is_bbs(&record) && self.config.current().get(&ENROL, ""),
+            now,
+            duties,
+        );
         match (&before.machine, &record.in_bb.machine) {
             (old, Some(new)) if old.as_ref() != Some(new) => {
                 records.log(
@@ -83,9 +95,23 @@ impl Controller {
         if record.in_bb == before { Ok(()) } else { records.save_box(&record) }
     }
 
+    /// An MCP client's box is neither enrolled unasked nor released with its machine.
+    fn is_bbs(&self, record: &BoxRecord) -> bool {
+        record.label.owner.thread().is_none_or(|thread| self.bb_threads.is_bbs(thread))
+    }
+
+    pub async fn forget_machine(&self, call: ForgetMachine) -> Result<BoxView> {
+        self.database.write(|records| {
+            let mut record = records.find_box_with(&call.r#box, None)?;
+            record.in_bb =
+                InBb { has_had_threads: record.in_bb.has_had_threads, ..InBb::default() };
+            records.save_box(&record).map(|()| self.box_view(&record))
+        })
+    }
+
     /// The plugin does the work, when it sees the event.
     pub async fn enrol(&self, caller: &Caller, call: Enrol) -> Result<BoxView> {
-        self.bb_threads.require_plugin()?;
+        self.bb_threads.require_fresh()?;
         let mut writes = self.database.watch_writes();
         let id = self.database.write(|records| {
             let mut record = caller.find_box(&call.r#box, None, records)?;

@@ -96,6 +96,11 @@ pub const AGENTS_MEMORY: Setting = setting(
     Shape::Switch(true),
     "Whether agents may restore snapshots that hold memory.",
 );
+pub const THREAD_GRACE: Setting = setting(
+    "general.threadGraceSeconds",
+    Shape::Whole(180, 0, 2_592_000),
+    "How long a BB thread must stay archived or deleted before its boxes are released.",
+);
 pub const ENROL: Setting = setting(
     "general.enrol",
     Shape::Switch(true),
@@ -179,6 +184,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             AGENTS_RESTORE,
             AGENTS_MEMORY,
             ENROL,
+            THREAD_GRACE,
             CEILING,
         ],
         &NOT_READ_YET,

@@ -128,6 +128,26 @@ impl Controller {
             detail.extend(record.in_bb.threads.iter().map(|on| format!(" The thread {} runs on it.", on.thread)));
             Some((detail, format!("Read why with `bb-box run {} 'cat /var/lib/bb-box/identity-resets'`, and update its SSH host key where you saved it.", record.argument())))
         });
+        if live().any(|record| record.in_bb.machine.is_some()) {
+            let waiting = live().filter(|record| record.in_bb.removal_waits).map(|record| {
+                let detail = format!(
+                    "BB is removing the machine of {}, which is released when it answers.",
+                    record.label.name
+                );
+                (detail, format!("To keep the box, run `bb-box forget {}`.", record.argument()))
+            });
+            let unread = self
+                .bb_threads
+                .require_fresh()
+                .err()
+                .map(|failure| (failure.message, failure.next));
+            let problems = unread.into_iter().chain(waiting);
+            findings.extend(Check("bb-plugin", "BB plugin").lists(
+                CheckStatus::Warn,
+                problems,
+                "It reports.",
+            ));
+        }
         findings.extend(Check("identity-resets", "Identity resets").lists(
             CheckStatus::Warn,
             resets,

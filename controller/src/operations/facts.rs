@@ -253,6 +253,7 @@ impl Controller {
             config: self.config.current(),
             offer: on_host.offer.less_work_in_progress(operations),
             snapshots: records.snapshots_of(subject.id())?,
+            bb_unread: self.bb_threads.require_fresh().err(),
             open_sessions: self.sessions.open_in(&subject),
             subject,
             usage: on_host.usage,

@@ -54,6 +54,8 @@ pub struct InBb {
     pub enrolling: Option<BoxEnrolment>,
     /// Why the last one failed. None is tried again unasked.
     pub failure: Option<String>,
+    /// BB is removing its machine, and it goes too once it answers.
+    pub removal_waits: bool,
 }
 
 impl BoxRecord {

@@ -98,7 +98,8 @@ pub fn is_callers(facts: &Facts, snapshot: &SnapshotRecord) -> bool {
 }
 
 pub fn needs_yes(caller: &Caller, config: &Config) -> bool {
-    matches!(caller, Caller::Agent(_)) && !config.get::<bool>(&AGENTS_RESTORE, "")
+    matches!(caller, Caller::Agent(_) | Caller::InBox(_))
+        && !config.get::<bool>(&AGENTS_RESTORE, "")
 }
 
 /// For an agent that needs a yes, and has no form to ask with.

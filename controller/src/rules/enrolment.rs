@@ -4,7 +4,6 @@ use bb_box_protocol::api::{BbDuties, BbMachine, BoxEnrolment, BoxState, MadeFor}
 use bb_box_protocol::model::Owner;
 use jiff::Timestamp;
 
-use crate::config::{Config, ENROL};
 use crate::records::{BoxRecord, InBb};
 
 /// A reset removes the machine's credentials from the box.
@@ -16,7 +15,7 @@ pub fn has_reset_since(record: &BoxRecord, enrolment: &BoxEnrolment) -> bool {
 pub fn settle(
     record: &BoxRecord,
     machines: &[&BbMachine],
-    config: &Config,
+    enrols_unasked: bool,
     now: Timestamp,
     duties: &mut BbDuties,
 ) -> InBb {
@@ -26,6 +25,7 @@ pub fn settle(
     state.terminals = machines.iter().map(|machine| machine.terminals).fold(0, u32::saturating_add);
     state.has_had_threads |= !state.threads.is_empty();
     state.machine.take_if(|id| machines.iter().all(|machine| machine.id != *id));
+    state.removal_waits &= !machines.is_empty();
 
     for BbMachine { id, enrolment, connected, .. } in
         machines.iter().filter(|machine| machine.active)
@@ -33,6 +33,7 @@ pub fn settle(
         let is_dead = record.state == BoxState::Released || has_reset_since(record, enrolment);
         if !is_dead {
             (state.machine, state.enrolling, state.failure) = (Some(id.clone()), None, None);
+            state.enrol_asked = false;
             duties.start_daemons.extend((is_ready && !connected).then(|| enrolment.clone()));
         } else if enrolment.made_for != MadeFor::Thread {
             // Removing a thread's own machine would take the thread's worktree with it.
@@ -41,7 +42,7 @@ pub fn settle(
         }
     }
 
-    let is_wanted = state.enrol_asked || config.get::<bool>(&ENROL, "");
+    let is_wanted = state.enrol_asked || enrols_unasked;
     let can_enrol = is_ready && record.label.owner != Owner::Spare && state.failure.is_none();
     // Not before BB confirms that an old machine is gone.
     if machines.is_empty() && is_wanted && can_enrol {
@@ -56,13 +57,15 @@ pub fn settle(
     state
 }
 
-/// Whether the box goes with its machine. It stays if it reset, or never got to be that machine.
+/// Whether the box goes with its machine. It stays if it reset, or never got to be that machine. One that
+/// is stopped stays too: it would answer only when someone starts it, to use it.
 pub fn goes_with_machine(record: &BoxRecord, machine: &str, enrolment: &BoxEnrolment) -> bool {
     let was_it = record.in_bb.machine.as_deref() == Some(machine);
+    let is_enrolling = record.in_bb.enrolling.as_ref().is_some_and(|own| own.key == enrolment.key);
     match enrolment.made_for {
-        _ if record.state == BoxState::Released => false,
-        MadeFor::Thread => true,
-        MadeFor::Person => !has_reset_since(record, enrolment),
+        _ if matches!(record.state, BoxState::Released | BoxState::Stopped) => false,
+        MadeFor::Thread => was_it || is_enrolling,
+        MadeFor::Person => (was_it || is_enrolling) && !has_reset_since(record, enrolment),
         MadeFor::Box => was_it && !has_reset_since(record, enrolment),
     }
 }

@@ -57,6 +57,7 @@ pub fn facts() -> Facts {
         offer: offer(),
         snapshots: Vec::new(),
         open_sessions: Vec::new(),
+        bb_unread: None,
         usage: Default::default(),
         obstacles: Default::default(),
         held: Vec::new(),

@@ -66,6 +66,8 @@ pub struct Facts {
     /// Oldest first.
     pub snapshots: Vec<SnapshotRecord>,
     pub open_sessions: Vec<String>,
+    /// Why BB's word on who is on the box may be out of date.
+    pub bb_unread: Option<Failure>,
     /// Read only for a resize.
     pub usage: Usage,
     pub obstacles: Obstacles,
@@ -89,6 +91,7 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
     }
     agent::allow_change(facts, change)?;
     threads::allow_change(&facts.caller, &facts.subject, change)?;
+    threads::require_known(facts, change)?;
     obstacles::require_clear(&facts.obstacles, change)?;
     match change {
         Change::Start => require_guest(&facts.subject).map(|()| Plan::Start),

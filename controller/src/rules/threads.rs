@@ -3,6 +3,7 @@
 use bb_box_protocol::api::{Change, ThreadOnBox};
 use bb_box_protocol::model::Failure;
 
+use super::Facts;
 use crate::Caller;
 use crate::records::BoxRecord;
 
@@ -23,6 +24,22 @@ pub fn allow_change(caller: &Caller, record: &BoxRecord, change: &Change) -> Res
         }
         _ => Ok(()),
     }
+}
+
+/// A thread may have come to a BB machine since the last good report.
+pub fn require_known(facts: &Facts, change: &Change) -> Result<(), Failure> {
+    let depends_on_it = match change {
+        Change::Restore(_)
+        | Change::Release { force: false, .. }
+        | Change::Stop { force: false } => true,
+        Change::Fork(_) => facts.caller.thread().is_some(),
+        _ => false,
+    };
+    let unread =
+        facts.bb_unread.clone().filter(|_| depends_on_it && facts.subject.in_bb.machine.is_some());
+    unread.map_or(Ok(()), |failure| {
+        Err(failure.during(format!("it is not known who is on {}", facts.subject.label.name)))
+    })
 }
 
 /// BB's "Send now" passes any hold, so no restore could keep a turn from starting on the box.

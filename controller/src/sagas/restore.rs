@@ -68,7 +68,7 @@ impl Restore {
     ) -> Result<Self> {
         let by = match &facts.caller {
             Caller::Person => String::new(),
-            Caller::Agent(thread) => format!(", by an agent of {thread}"),
+            Caller::Agent(thread) | Caller::InBox(thread) => format!(", by an agent of {thread}"),
             Caller::AgentWithYes(thread) => format!(", on a yes given in {thread}"),
         };
         cx.log(

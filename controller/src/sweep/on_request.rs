@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::{Change, LogEntry, RevokeCredentials, Sweep};
-use bb_box_protocol::model::{BoxId, Failure, Owner};
+use bb_box_protocol::model::{BoxId, Failure, ThreadName};
 
-use crate::records::BoxRecord;
 use crate::{Caller, Controller, rules};
 
 /// How long the caller waits for the work that the sweep started.
@@ -16,9 +15,6 @@ const UPKEEP_PATIENCE: Duration = Duration::from_secs(60);
 impl Controller {
     pub async fn sweep(self: &Arc<Self>, call: Sweep) -> Result<Vec<LogEntry>> {
         let before = self.database.read(|records| records.last_event())?;
-        for thread in &call.ended {
-            self.revoke_credentials(RevokeCredentials::Thread(thread.clone())).await?;
-        }
         let hosts = self.hosts.reach_any().await;
         if hosts.is_empty() {
             return Err(rules::no_host().into());
@@ -30,20 +26,31 @@ impl Controller {
         futures_util::future::join_all(hosts.iter().map(|host| host.swept())).await;
         let answers = |name: &_| self.hosts.if_online(name).is_some();
         self.underway.until_quiet(answers, UPKEEP_PATIENCE).await;
-        let mut failures: Vec<_> =
-            hosts.iter().flat_map(|host| host.last_sweep.lock().problems.clone()).collect();
-
+        let problem =
+            hosts.iter().find_map(|host| host.last_sweep.lock().problems.first().cloned());
         // After the sweep, so that guests with no record have one, and their keeps are known.
-        let has_ended = |record: &BoxRecord| matches!(&record.label.owner, Owner::Thread(thread) if call.ended.contains(thread));
-        for record in
-            self.database.read(|records| records.live_boxes())?.into_iter().filter(has_ended)
-        {
-            let released = self.release(record.id()).await;
-            failures
-                .extend(released.err().map(|error| Failure::from(error).during(record.label.name)));
-        }
-        failures.into_iter().next().map_or(Ok(()), Err)?;
+        let ended = self.end_threads(&call.ended).await;
+        problem.map_or(Ok(()), Err)?;
+        ended?;
         self.database.read(|records| records.events(Some(before), u32::MAX, None))
+    }
+
+    /// Revokes their credentials and releases their boxes. The error is the first box's that stays.
+    pub(crate) async fn end_threads(self: &Arc<Self>, ended: &[ThreadName]) -> Result<()> {
+        let mut failures = Vec::new();
+        for thread in ended {
+            self.revoke_credentials(RevokeCredentials::Thread(thread.clone())).await?;
+            let boxes = self.database.read(|records| records.live_boxes())?;
+            for record in
+                boxes.into_iter().filter(|record| record.label.owner.thread() == Some(thread))
+            {
+                let released = self.release(record.id()).await;
+                failures.extend(
+                    released.err().map(|error| Failure::from(error).during(record.label.name)),
+                );
+            }
+        }
+        Ok(failures.into_iter().next().map_or(Ok(()), Err)?)
     }
 
     /// Releases a box that nobody is waiting on. Its keeps stay.

@@ -5,7 +5,7 @@ use bb_box_protocol::api::{
     AcquireRequest, BoxState, Change, Check, ListBoxes, OperationRequest, Plan, Preset, ShowBox,
     SizeRequest, ToolStep,
 };
-use bb_box_protocol::model::{BackendId, BoxName};
+use bb_box_protocol::model::{BackendId, BoxName, HostName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -67,6 +67,8 @@ pub struct Acquire {
     image: Option<String>,
     /// The backend to make it on.
     on: Option<BackendId>,
+    /// The host to make it on.
+    host: Option<HostName>,
     /// Whether to wait until it is ready, as by default.
     wait: Option<bool>,
 }
@@ -77,12 +79,13 @@ impl Tool for Acquire {
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
         let size = size_request(self.size, self.cores, self.memory_gib, self.disk_gib);
-        let Self { kind, name, image, on: backend, .. } = self;
+        let Self { kind, name, image, on: backend, host, .. } = self;
         let request = OperationRequest::Acquire(AcquireRequest {
             kind,
             name,
             image,
             backend,
+            host,
             size,
             ..Default::default()
         });
@@ -229,9 +232,23 @@ pub struct Resize {
     memory_gib: Option<f64>,
     /// How much its disk may hold.
     disk_gib: Option<u32>,
+    /// Stop the box and start it again, if its backend resizes only stopped boxes.
+    #[serde(default)]
+    restart: bool,
     /// Only say what would change.
     #[serde(default)]
     check: bool,
+}
+
+fn must_stop_to_resize(cx: &Context, name: &str) -> Result<bool> {
+    let (id, controller) = (cx.own_box(name)?, &cx.controller);
+    let record = controller.database.read(|records| records.get_box(&id))?;
+    let abilities = controller
+        .hosts
+        .if_online(&record.host)
+        .and_then(|host| host.abilities(&record.backend).ok());
+    Ok(record.state == BoxState::Ready
+        && abilities.is_some_and(|able| able.sizing.changes_only_while_stopped))
 }
 
 impl Tool for Resize {
@@ -241,6 +258,13 @@ impl Tool for Resize {
     async fn call(self, cx: &Context) -> Result<ToolStep> {
         let resize =
             Change::Resize(size_request(self.size, self.cores, self.memory_gib, self.disk_gib));
+        if !self.check && self.restart && must_stop_to_resize(cx, &self.r#box)? {
+            cx.operate(change_of(&self.r#box, Change::Stop { force: false })).await?;
+            let resized = cx.operate(change_of(&self.r#box, resize)).await;
+            let started =
+                change(cx, &self.r#box, Change::Start, "Resized and restarted", USE_IT).await;
+            return resized.and(started);
+        }
         if !self.check {
             return change(cx, &self.r#box, resize, "Resized", USE_IT).await;
         }

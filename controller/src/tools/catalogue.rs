@@ -15,7 +15,7 @@ use super::{Context, Tool, bb, boxes, copy, fork, restore, run, snapshots};
 #[serde(rename_all = "camelCase")]
 pub enum Effect {
     Reads,
-    /// It loses nothing.
+    /// It deletes nothing of a box's or of the person's.
     Changes,
     Destroys,
 }
@@ -119,9 +119,9 @@ mod tests {
 
     fn section(tool: &Definition) -> String {
         let effect = match tool.effect {
-            Effect::Reads => "It only reads.",
-            Effect::Changes => "It destroys nothing.",
-            Effect::Destroys => "It can destroy.",
+            Effect::Reads => "It is marked as read-only.",
+            Effect::Changes => "It is marked as a change.",
+            Effect::Destroys => "It is marked as destructive.",
         };
         let place = if tool.needs_bb { " Only under BB." } else { "" };
         let mut text = format!("\n## `{}`\n\n{}\n\n{effect}{place}\n", tool.name, tool.description);

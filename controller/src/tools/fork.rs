@@ -17,7 +17,8 @@ use super::{Context, Effect, Tool, answer, box_named, change_of, in_background};
 pub struct Fork {
     /// The box's name or ID.
     r#box: String,
-    /// The snapshot's name or ID. Without it, one named "for a fork" is taken first.
+    /// The snapshot's name or ID. Without it, one named "for a fork" is taken first, which at the box's limit
+    /// deletes the oldest that this thread took.
     snapshot: Option<String>,
     /// The new box's name. One is made up by default.
     name: Option<BoxName>,

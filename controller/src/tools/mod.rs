@@ -111,6 +111,7 @@ fn as_step(result: Result<ToolStep>) -> ToolStep {
 impl Controller {
     pub async fn call_tool(self: &Arc<Self>, caller: &Caller, call: CallTool) -> Result<ToolStep> {
         let CallTool { name, arguments, front_end, can_ask } = call;
+        let can_ask = can_ask && !matches!(caller, Caller::InBox(_));
         let cx = Context { front_end, can_ask, ..Context::new(self, caller)? };
         Ok(as_step(catalogue::call(&name, arguments.into(), &cx).await))
     }

@@ -131,7 +131,9 @@ fn describe(plan: &RestorePlan, cx: &Context) -> Vec<String> {
 
 async fn act_on_answer(cx: Context, call: AnswerForm) -> Result<ToolStep> {
     let now = cx.controller.now().timestamp();
-    let is_meant = |id: &String, form: &mut OpenForm| *id == call.form && form.thread == cx.thread;
+    let is_meant = |id: &String, form: &mut OpenForm| {
+        *id == call.form && cx.caller == Caller::Agent(form.thread.clone())
+    };
     let form = cx.controller.forms.0.lock().extract_if(.., is_meant).next();
     if !call.yes {
         let next = "Go on without the restore, or ask the person what they want.";

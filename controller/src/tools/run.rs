@@ -16,6 +16,8 @@ use super::{Context, Effect, LONGEST_WAIT_SECONDS, Tool, box_named};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 600;
 const LONGEST_TIMEOUT_SECONDS: u32 = 3600;
+/// Linux's limit on one argument.
+const LONGEST_COMMAND_BYTES: usize = (128 << 10) - 1;
 
 fn seconds(
     name: &str,
@@ -78,6 +80,10 @@ impl Tool for Run {
             1..=LONGEST_TIMEOUT_SECONDS,
         )?;
         let wait = wait_of(self.wait_seconds)?;
+        if self.command.len() > LONGEST_COMMAND_BYTES {
+            let next = "Give the script as `stdin`, with the command `bash`.";
+            return Err(Failure::usage("a command must be under 128 KiB", next).into());
+        }
         let id = cx.own_box(&self.r#box)?;
         let session = Session::Run {
             program: Program::Script(self.command),

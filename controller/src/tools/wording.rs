@@ -24,7 +24,7 @@ pub fn refusal(failure: Failure) -> ToolAnswer {
     let mut needs_person = false;
     let translate = |(place, part): (usize, &str)| {
         let Some(command) = part.strip_prefix("bb-box ").filter(|_| place % 2 == 1) else {
-            return if place % 2 == 1 { format!("`{part}`") } else { part.to_owned() };
+            return if place % 2 == 1 { format!("`{part}`") } else { as_arguments(part) };
         };
         let tool = TOOLS.iter().find(|(start, _)| command.starts_with(start));
         needs_person |= tool.is_none();
@@ -38,6 +38,17 @@ pub fn refusal(failure: Failure) -> ToolAnswer {
         next += " This is only for now, so try again later.";
     }
     ToolAnswer::of_failure(Failure { next, ..failure })
+}
+
+/// A flag such as --memory-gib is a tool's argument `memory_gib`. One in a command stays a flag.
+fn as_arguments(text: &str) -> String {
+    let argument = |word: &str| match word.split_once("--") {
+        Some((before @ ("" | "("), flag)) if !text.contains("bb-box ") => {
+            format!("{before}{}", flag.replace('-', "_"))
+        }
+        _ => word.to_owned(),
+    };
+    text.split(' ').map(argument).collect::<Vec<_>>().join(" ")
 }
 
 pub fn box_line(view: &BoxView) -> String {
@@ -87,6 +98,7 @@ mod tests {
             next(Failure::refused("it is stopped", "Start it with `bb-box start fox --thread t`.")),
             "Next: Start it with box_start."
         );
+        assert_eq!(next(Failure::usage("no size", "Give --memory-gib.")), "Next: Give memory_gib.");
         assert_eq!(
             next(Failure::later("no host", "Run `bb-box up`.")),
             "Next: Run `bb-box up`. Ask the person to run that command. This is only for now, so try again later."

@@ -16,7 +16,7 @@ export function registerCommand(
     const files = await program.ask<CallersFile[]>(["plan", "--", ...words]);
     const workspace = thread && files.length > 0 ? await workspaceOf(bb, thread) : undefined;
     const place = workspace && { ...workspace, folder: context.cwd ?? workspace.folder };
-    // A command such as `doctor` must still run when no report can be made.
+    // If the controller is down, the command itself says so.
     await reporter.now().catch(reporter.warn);
     return withFiles(
       bb,

@@ -61,7 +61,11 @@ export class Reporter {
     const failures = [...this.failures].map(([key, why]) => ({ key, why }));
     const boxes = await program.call<{ thread: string | null }[]>("/v1/boxes/list", { all: true });
     const threads = await readThreads(bb, new Set(boxes.flatMap((box) => box.thread ?? [])));
-    const machines = await readMachines(bb);
+    const machines = await readMachines(bb).catch(async (error) => {
+      this.warn(error);
+      await program.call("/v1/bb/report", { problem: Failure.of(error).message });
+    });
+    if (machines === undefined) return;
     const duties = await program.call<Duties>("/v1/bb/report", { machines, threads, failures });
     for (const { key } of failures) this.failures.delete(key);
 

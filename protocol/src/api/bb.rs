@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::BoxRef;
 use crate::model::{BoxId, BoxName, ThreadName};
 
-/// Tells the controller all that BB has of its boxes. Send none if BB's machines could not be read.
+/// Tells the controller all that BB has of its boxes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BbReport {
+    /// Why BB's machines could not be read. The report then says nothing else.
+    pub problem: Option<String>,
     pub machines: Vec<BbMachine>,
     /// The threads that hold boxes. Leave out one for which BB gave an error.
     pub threads: Vec<BbThread>,
@@ -96,6 +98,12 @@ pub struct BbDuties {
 /// Makes a box a BB machine, and waits for that.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Enrol {
+    pub r#box: BoxRef,
+}
+
+/// Forgets a box's machine and the threads on it. A plugin that still runs reports them again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ForgetMachine {
     pub r#box: BoxRef,
 }
 

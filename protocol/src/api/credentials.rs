@@ -34,11 +34,11 @@ pub struct CredentialView {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ListCredentials {}
 
-/// Revokes credentials at once, and ends what they have open.
+/// Revokes credentials at once, and ends what they have open. Those in the thread's boxes end too,
+/// and each box gets a new one at its next start.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum RevokeCredentials {
     Id(CredentialId),
-    /// With those in its boxes, which get new ones at their next start.
     Thread(ThreadName),
 }

@@ -65,6 +65,7 @@ calls! {
     "/v1/tools/call": CallTool => ToolStep,
     "/v1/tools/answer": AnswerForm => ToolStep,
     "/v1/bb/report": BbReport => BbDuties,
+    "/v1/bb/forget": ForgetMachine => BoxView,
     "/v1/bb/enrol": Enrol => BoxView,
     "/v1/bb/machines/prepare": PrepareMachine => Enrolling,
     "/v1/bb/machines/abandon": AbandonMachine => (),
