@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bb_box_protocol::model::Verdict;
 
-use super::{ARMED, Evidence, RUN_FOLDER, VALUE, decide, machine};
+use super::{ARMED, Evidence, RUN_FOLDER, VALUE, decide, held_network, machine};
 use crate::root::Style;
 use crate::{Root, provided};
 
@@ -31,6 +31,10 @@ pub fn check(root: &Root, value: Option<String>) -> Result<Verdict> {
     root.write(VALUE, evidence.value.clone().unwrap_or_default(), Style::EACH_BOOT)?;
     let (verdict, why) = decide::decide(root, &evidence);
     root.write(WHY, why, Style::EACH_BOOT)?;
+    if verdict.lets_box_run() {
+        // They stay held until the next boot, and Proxmox writes them at each start anyway.
+        held_network::give_back(root).ok();
+    }
     Ok(verdict)
 }
 
@@ -40,13 +44,23 @@ pub fn why_it_failed(root: &Root) -> String {
 
 /// Runs before the network. If it cannot tell, the network starts and [`settle`] looks on.
 pub fn at_boot(root: &Root, value: Option<String>) -> Result<Verdict> {
-    let awaits_card =
-        provided::setup(root)?.is_some_and(|setup| setup.source != super::Source::Value);
+    let source = provided::setup(root)?.map(|setup| setup.source);
+    let awaits_card = source.is_some_and(|source| source != super::Source::Value);
+    let mut holds_network = source == Some(super::Source::Eth);
     let deadline = Instant::now() + CARD_WAIT;
     loop {
         let verdict = check(root, value.clone())?;
         if verdict.is_decided() || !awaits_card || Instant::now() > deadline {
             return Ok(verdict);
+        }
+        if std::mem::take(&mut holds_network)
+            && let Err(error) = held_network::set_aside(root)
+        {
+            let why =
+                format!("it has no card, and its network settings cannot be set aside: {error:#}");
+            root.write(WHY, why, Style::EACH_BOOT)?;
+            root.write(super::VERDICT, format!("{}\n", Verdict::Failed), Style::EACH_BOOT)?;
+            return Ok(Verdict::Failed);
         }
         std::thread::sleep(LOOK_AGAIN);
     }

@@ -55,18 +55,50 @@ fn linux_cards(root: &Root) -> Result<Vec<String>> {
     Ok(cards)
 }
 
-/// Bridges, tunnels and whatever else the box makes for itself are no cards, whatever their names.
+pub fn is_eth(name: &str) -> bool {
+    name.strip_prefix("eth").is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// A VM's card has a device, and a container's is a veth. Bridges, tunnels and whatever else the box
+/// makes for itself are no cards, whatever their names.
 fn is_card(root: &Root, interface: &Path) -> Result<bool> {
     if root.exists(interface.join("device"))? {
-        return Ok(true);
+        // One that is passed through to a container would be passed to its copy too.
+        return Ok(provided::setup(root)?.is_none_or(|setup| setup.source != super::Source::Eth));
     }
-    let name = interface.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    if name.strip_prefix("eth").is_none_or(|number| number.parse::<u32>().is_err()) {
+    // Only a machine with a kernel of its own sees the kernel's threads.
+    let is_vm =
+        root.read_text("/proc/2/comm").is_ok_and(|name| name.as_deref() == Some("kthreadd\n"));
+    if is_vm || !interface.file_name().and_then(|name| name.to_str()).is_some_and(is_eth) {
         return Ok(false);
     }
     let has_special_type =
         root.read_text(interface.join("uevent"))?.is_some_and(|text| text.contains("DEVTYPE="));
     Ok(!has_special_type
         && !root.exists(interface.join("master"))?
-        && !root.exists(interface.join("tun_flags"))?)
+        && !root.exists(interface.join("tun_flags"))?
+        && !ends_inside(root, interface)?)
+}
+
+/// Whether it has no other end, as a dummy has none, or that end is in the box too.
+fn ends_inside(root: &Root, interface: &Path) -> Result<bool> {
+    const NO_ARP: u32 = 0x80;
+    let read = |interface: &Path, name| root.read_text(interface.join(name));
+    let flags = read(interface, "flags")?.unwrap_or_default();
+    let is_over_another = |path: &std::path::PathBuf| path.to_string_lossy().contains("/lower_");
+    if u32::from_str_radix(flags.trim().trim_start_matches("0x"), 16)
+        .is_ok_and(|flags| flags & NO_ARP != 0)
+        || root.list(interface)?.iter().any(is_over_another)
+    {
+        return Ok(true);
+    }
+    let Some(ends) = read(interface, "ifindex")?.zip(read(interface, "iflink")?) else {
+        return Ok(false);
+    };
+    for other in root.list("/sys/class/net")?.iter().filter(|other| *other != interface) {
+        if read(other, "iflink")?.zip(read(other, "ifindex")?).as_ref() == Some(&ends) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -5,6 +5,7 @@ pub(crate) mod boot;
 mod command;
 mod decide;
 mod evidence;
+mod held_network;
 mod machine;
 mod marker;
 mod reading;

@@ -28,6 +28,7 @@ pub fn find(root: &Root) -> Result<Vec<Trace>> {
         traces.extend(paths.into_iter().map(|path| Trace { kind, path }))
     };
     add(Kind::TailnetNode, root.list("/var/lib/tailscale")?);
+    add(Kind::Leftover, root.list(super::held_network::HELD)?);
     // On macOS, /run is on the disk.
     for path in [admit::ACCESS_IN_MEMORY, admit::ENVIRONMENT] {
         if root.is_macos() && root.exists(path)? {
