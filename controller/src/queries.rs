@@ -53,6 +53,10 @@ impl Controller {
             .if_online(&source.host)
             .is_some_and(|host| host.abilities(&source.backend).is_ok())
             && self.config.current().has_backend(&source.backend);
+        let is_held_copy = source.state == BoxState::Released
+            && (self.hosts.if_online(&source.host)).is_some_and(|host| {
+                host.abilities(&source.backend).is_ok_and(|can| can.held_copies)
+            });
         let (reset_version, not_fork_safe) =
             match record.capture.as_ref().map(|capture| &capture.fork_safety) {
                 Some(ForkSafety::Safe { reset_version, .. }) => (Some(*reset_version), None),
@@ -67,6 +71,7 @@ impl Controller {
             box_id: label.source.id,
             box_released: source.state == BoxState::Released,
             found: source.state == BoxState::Released && label.kept_until.is_none(),
+            held_copy_on: is_held_copy.then(|| source.host.clone()),
             thread: source.label.owner.thread().cloned(),
             state: if record.state == SnapshotState::Ready && !is_reachable {
                 SnapshotState::Unavailable

@@ -67,7 +67,10 @@ impl Pass<'_> {
             (_, None) => Some((Gone, "gone", "Its host no longer has it.")),
             (Ready, Some(Power::Off)) => Some((Stopped, "stopped", "Powered off from inside.")),
             (Ready, Some(Power::Halted)) => self.revive(&mut record)?,
-            (_, Some(Power::Running)) if !is_admitted && record.label.forked_from.is_some() => {
+            // A stopped box can be started with its provider's own tools, or as its host boots.
+            (state, Some(Power::Running))
+                if state != Stopped && !is_admitted && record.label.forked_from.is_some() =>
+            {
                 Some((
                     Failed,
                     "found",

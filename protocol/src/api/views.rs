@@ -99,6 +99,8 @@ pub struct SnapshotView {
     pub box_released: bool,
     /// Found on its host after its box had gone. It stays until it is deleted.
     pub found: bool,
+    /// The host where it lives on as a held copy, if that host is online.
+    pub held_copy_on: Option<HostName>,
     pub thread: Option<ThreadName>,
     pub state: SnapshotState,
     pub undo: bool,

@@ -59,6 +59,7 @@ fn row(view: &SnapshotView, all: &[SnapshotView]) -> Vec<String> {
             }
             .to_owned()
         }),
+        view.held_copy_on.as_ref().map(|host| format!("held copy on {host}")),
         view.unflushed.as_ref().map(|_| "may miss the last writes".to_owned()),
         view.not_fork_safe.as_ref().map(|_| "not fork-safe".to_owned()),
         view.note.as_ref().map(|note| format!("note: {note}")),
