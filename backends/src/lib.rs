@@ -16,6 +16,7 @@ pub mod own;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "most of it is for `local`"))]
 mod program;
 mod provider;
+pub mod proxmox;
 pub mod replace;
 mod standard_image;
 pub mod tart;

@@ -16,6 +16,8 @@ pub fn providers() -> Vec<Provider> {
     [
         // One line for each.
         crate::docker::provider(),
+        crate::proxmox::provider(crate::proxmox::Flavor::Lxc),
+        crate::proxmox::provider(crate::proxmox::Flavor::Qemu),
         crate::tart::provider(),
     ]
     .into()

@@ -11,15 +11,22 @@ use bb_box_protocol::model::Failure;
 
 use crate::{Progress, program};
 
-const SCRIPTS: [(&str, &str); 2] = [
+const SCRIPTS: [(&str, &str); 3] = [
     ("standard.sh", include_str!("../../packaging/image/standard.sh")),
     ("customize.sh", include_str!("../../packaging/image/customize.sh")),
+    ("proxmox.sh", include_str!("../../packaging/image/proxmox.sh")),
 ];
+
+/// A folder that holds the image's scripts, until it is dropped.
+pub fn scripts() -> Result<tempfile::TempDir> {
+    let scripts = tempfile::tempdir()?;
+    SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
+    Ok(scripts)
+}
 
 /// `target` is an empty folder, or a file to make that ends in `.tar`.
 pub fn build(target: &Path, proxies: &[(String, String)], progress: &Progress) -> Result<()> {
-    let scripts = tempfile::tempdir()?;
-    SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
+    let scripts = scripts()?;
     // The build ends with the agent, so that the next agent's does not meet it.
     let mut build = program::command("setpriv")
         .args(["--pdeathsig=KILL", "bash"])

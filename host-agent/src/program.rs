@@ -44,6 +44,10 @@ enum Action {
         #[command(flatten)]
         settings: SettingsChange,
     },
+    /// Set this Proxmox node up for a backend: a pool, a token, a bridge and a template.
+    ///
+    /// It can be run again, and then makes only what is missing.
+    Prepare(bb_box_backends::proxmox::Prepare),
     /// Run in the foreground, with the set-up that the home already has.
     Run,
     /// Run as a service, now and at each boot: a systemd unit, or on a Mac a launchd job.
@@ -122,6 +126,10 @@ impl Action {
                     eprintln!("Hint: Start the agent with `bb-box-agent install`, or `run`.");
                 }
                 Ok(())
+            }
+            Self::Prepare(prepare) => {
+                let install = state.require_setup()?.enrolment.install;
+                daemon::block_on(1, prepare.run(&install, &state.0, |step| eprintln!("{step}")))
             }
             Self::Run => daemon::block_on(2, run(home)),
             Self::Install { settings } => install(home, settings),

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds the standard image from Debian 12's packages. Run as root.
-# Usage: standard.sh <empty folder | file.tar>
+# Usage: [MORE_PACKAGES=<names>] standard.sh <empty folder | file.tar>
 set -euo pipefail
 
 umask 022
@@ -33,7 +33,7 @@ mapfile -t apt_options < <(apt-config dump | grep -iE '^Acquire::(https?::Proxy|
 # shellcheck disable=SC2016  # mmdebstrap gives each hook the image's root as $1.
 IMAGE_SCRIPTS=$here exec unshare --mount --pid --fork --kill-child --mount-proc \
     mmdebstrap --mode=root --variant=minbase \
-    --include="${packages[*]}" \
+    --include="${packages[*]}${MORE_PACKAGES:+ $MORE_PACKAGES}" \
     "${apt_options[@]/#/--aptopt=}" \
     --dpkgopt=force-unsafe-io \
     --customize-hook='[ ! -d /usr/local/share/ca-certificates ] || cp -rL /usr/local/share/ca-certificates "$1/usr/local/share/"' \

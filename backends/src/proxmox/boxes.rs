@@ -1,0 +1,250 @@
+//! The life of a box. `onboot` is on only while a box has been admitted and not stopped, so a node's
+//! restart starts neither a stopped box nor a fork that was never checked.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, ForkSafety};
+use bb_box_protocol::wire::command::{Admission, Boot, Source, StopManner};
+use bb_box_protocol::wire::frame::Duplex;
+use bb_box_protocol::wire::link::Usage;
+use bb_box_protocol::wire::session::Session;
+
+use super::api::{Parameters, Task, parameter};
+use super::clones::Origin;
+use super::config::Guest;
+use super::labels::{self, Role};
+use super::memo::Memo;
+use super::reach::BOOT_DEADLINE;
+use super::settings::Flavor;
+use super::{Proxmox, Site};
+use crate::inside::{Inside, Start, Started};
+use crate::{Guests, Progress};
+
+/// A box that hangs must still stop, and be saved.
+const READ_DEADLINE: Duration = Duration::from_secs(10);
+
+impl Site {
+    async fn clone_for(
+        &self,
+        label: &BoxLabel,
+        source: &Source,
+        progress: &Progress,
+    ) -> Result<Guest> {
+        let found = match source {
+            Source::StandardImage => self
+                .template()
+                .map(|(build, guest)| (Some(build), Origin { guest, snapshot: None })),
+            Source::Snapshot(id) => self.origin_of(id).map(|origin| (None, origin)),
+        };
+        // An earlier agent's clone may be this very box, and a VM's has no description at first.
+        let vmid = found.as_ref().ok().map(|(_, origin)| origin.guest.vmid);
+        self.tasks.until_inherited_end(|task: &Task| task.is_clone() && task.vmid == vmid).await?;
+        if let Some(guest) = self.box_if_any(&label.id)? {
+            return Ok(guest);
+        }
+        let ((build, origin), marks) = (found?, |vmid| labels::of_box(label, vmid));
+        if let Some(build) = build {
+            self.require_no_shrink(&origin.guest, label.size.disk_gib)?;
+            if let Some(guest) = self.claim_warm(&build, marks).await? {
+                return Ok(guest);
+            }
+        }
+        progress.send_replace(format!("Cloning the {}", origin.guest));
+        self.clone_guest(&origin, marks).await
+    }
+
+    /// The values that give the guest this label, at the size that it has.
+    pub(super) fn labelling(&self, guest: &Guest, label: &BoxLabel) -> Result<Parameters> {
+        let label = BoxLabel { size: guest.size(), ..label.clone() };
+        Ok(self.marking(guest, labels::of_box(&label, guest.vmid)?))
+    }
+
+    pub(super) async fn read_fork_safety(&self, guest: &Guest) -> Result<ForkSafety> {
+        let exec = self.exec(guest)?;
+        let read =
+            tokio::time::timeout(READ_DEADLINE, Inside::new(&self.program, &exec).fork_safety())
+                .await;
+        read.unwrap_or(Ok(ForkSafety::Unsafe { why: "it did not answer".to_owned() }))
+    }
+
+    /// A box that was admitted most likely runs, and asking Proxmox first would slow each command.
+    async fn is_worth_trying(&self, id: &BoxId, guest: &Guest) -> Result<bool> {
+        Ok(matches!(self.memo(id), Some(Memo::Admitted(_))) || self.running(guest).await?.is_some())
+    }
+
+    /// `None` in place of a failure that is only the guest's being stopped.
+    async fn unless_stopped<T>(&self, guest: &Guest, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(_) if self.running(guest).await?.is_none() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Leaves a suspended VM shut down cleanly.
+    async fn end_suspension(&self, guest: &Guest) -> Result<Guest> {
+        self.switch(guest, "start").await?;
+        self.switch(guest, "shutdown").await?;
+        self.again(guest)
+    }
+}
+
+fn sizing(guest: &Guest, label: &BoxLabel) -> Parameters {
+    let (has, wants) = (guest.size(), label.size);
+    let mut values = Vec::new();
+    if has.cores != wants.cores {
+        values.push(parameter("cores", wants.cores));
+        values.extend(guest.now.get("sockets").map(|_| parameter("sockets", 1)));
+    }
+    values.extend(
+        (has.memory_mib != wants.memory_mib).then(|| parameter("memory", wants.memory_mib)),
+    );
+    values
+}
+
+#[async_trait]
+impl Guests for Proxmox {
+    async fn create(&self, label: &BoxLabel, source: &Source, progress: &Progress) -> Result<()> {
+        let site = &self.site;
+        let turn = site.turn(&site.clone_for(label, source, progress).await?).await?;
+        let guest = &turn.guest;
+        if !guest.has_tag(&labels::box_tag(&label.id)) {
+            let disarming = site.disarming(guest, labels::of_box(label, guest.vmid)?)?;
+            site.set(guest, [disarming, sizing(guest, label)].concat()).await?;
+        }
+        site.grow_disk(guest, label.size.disk_gib).await
+    }
+
+    async fn start(
+        &self,
+        label: &BoxLabel,
+        admission: Option<Admission>,
+        _: &Progress,
+    ) -> Result<Boot> {
+        let site = &self.site;
+        let turn = site.turn(&site.box_guest(&label.id)?).await?;
+        let (mut guest, resumes) = (turn.guest.clone(), turn.guest.is_suspended());
+        if !resumes {
+            guest = site.set(&guest, vec![site.own_card(&guest, false)?]).await?;
+        }
+        let mut running = site.running(&guest).await?;
+        if running.is_none() {
+            site.forget(&label.id)?;
+            site.switch(&guest, "start").await?;
+            running = site.running(&guest).await?;
+        }
+        let pid = running.context("it stopped again at once")?.pid;
+        site.connect(&guest).await?;
+
+        let address = site.address(&guest)?.addr().into();
+        let start = Start {
+            label,
+            admission: admission
+                .map(|given| Admission { set_clock: given.set_clock || resumes, ..given }),
+            within: BOOT_DEADLINE,
+            address: Some(address),
+            docker: false,
+        };
+        let exec = site.exec(&guest)?;
+        let Started { identity, warnings } = Inside::new(&site.program, &exec).start(start).await?;
+        guest = site.again(&guest)?;
+        if admission.is_some() {
+            let onboot = parameter("onboot", u8::from(identity.status.boot.lets_box_run()));
+            site.set(&guest, [site.labelling(&guest, label)?, vec![onboot]].concat()).await?;
+            site.note(&label.id, &Memo::Admitted(pid))?;
+        }
+        Ok(Boot { identity, address, size: guest.size(), warnings })
+    }
+
+    async fn stop(&self, id: &BoxId, manner: StopManner) -> Result<()> {
+        let site = &self.site;
+        let Some(guest) = site.box_if_any(id)? else { return Ok(()) };
+        let turn = site.turn(&guest).await?;
+        let stays_off = || vec![parameter("onboot", 0)];
+        if turn.guest.is_suspended() {
+            return match manner {
+                StopManner::AtOnce => site.drop_saved_memory(&turn.guest).await.map(drop),
+                StopManner::Shutdown => Ok(()),
+            };
+        }
+        // First, as a suspended VM takes no change.
+        let (guest, running) =
+            tokio::try_join!(site.set(&turn.guest, stays_off()), site.running(&guest))?;
+        if running.is_none() {
+            return Ok(());
+        }
+        let safety = site.read_fork_safety(&guest).await?;
+        let verb = match manner {
+            StopManner::AtOnce => "stop",
+            StopManner::Shutdown => site.flavor.pick("shutdown", "suspend"),
+        };
+        if verb == "suspend" {
+            // So that the disk is whole without the memory, which a restore drops.
+            tokio::time::timeout(READ_DEADLINE, self.flush(id)).await.ok();
+        }
+        site.switch(&guest, verb).await?;
+        site.note(id, &Memo::Stopped(safety))
+    }
+
+    async fn resize(&self, label: &BoxLabel) -> Result<()> {
+        let site = &self.site;
+        let turn = site.turn(&site.box_guest(&label.id)?).await?;
+        let mut guest = turn.guest.clone();
+        site.require_no_shrink(&guest, label.size.disk_gib)?;
+        if guest.is_suspended() {
+            if labels::read_box(&guest).is_ok_and(|own| own == *label) {
+                return Ok(());
+            }
+            guest = site.end_suspension(&guest).await?;
+        }
+        let (mut values, runs) = (sizing(&guest, label), site.running(&guest).await?.is_some());
+        if runs && site.flavor == Flavor::Qemu && guest.size() != label.size {
+            let message = "a VM can be resized only while it is stopped";
+            return Err(Failure::refused(message, "Stop it first with `bb-box stop`.").into());
+        }
+        values.extend(site.marking(&guest, labels::of_box(label, guest.vmid)?));
+        values.extend((!runs).then(|| parameter("onboot", 0)));
+        // The disk comes last, as all else can be put back.
+        site.grow_disk(&site.set(&guest, values).await?, label.size.disk_gib).await
+    }
+
+    async fn destroy(&self, id: &BoxId) -> Result<()> {
+        let site = &self.site;
+        site.tasks.until_inherited_end(Task::is_clone).await?;
+        for (role, guest) in site.own_guests()? {
+            let is_unfinished_copy =
+                matches!(&role, Role::HeldCopy(own, _) if own == id) && !guest.is_template();
+            if is_unfinished_copy || role == Role::Box(id.clone()) {
+                site.remove(&guest).await?;
+                site.forget_host_key(&guest)?;
+            }
+        }
+        site.forget(id)
+    }
+
+    async fn flush(&self, id: &BoxId) -> Result<()> {
+        let site = &self.site;
+        let Some(guest) = site.box_if_any(id)? else { return Ok(()) };
+        if !site.is_worth_trying(id, &guest).await? {
+            return Ok(());
+        }
+        let flushed = Inside::new(&site.program, &site.exec(&guest)?).flush().await;
+        site.unless_stopped(&guest, flushed).await.map(drop)
+    }
+
+    async fn usage(&self, id: &BoxId) -> Result<Usage> {
+        let running = self.site.running(&self.site.box_guest(id)?).await?;
+        // Proxmox's figure for memory includes caches, which a smaller limit would only drop.
+        Ok(Usage { disk: running.and_then(|running| running.disk_used), memory: None })
+    }
+
+    async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
+        let (site, guest) = (&self.site, self.site.box_guest(id)?);
+        let stopped =
+            || Failure::refused("the box is not running", "Start it with `bb-box start`.");
+        anyhow::ensure!(site.is_worth_trying(id, &guest).await?, stopped());
+        let opened = Inside::new(&site.program, &site.exec(&guest)?).open(session).await;
+        Ok(site.unless_stopped(&guest, opened).await?.ok_or_else(stopped)?)
+    }
+}
