@@ -1,5 +1,6 @@
 //! docs/backends.md, generated from each backend's abilities.
 
+use bb_box_backends::proxmox::{self, Flavor};
 use bb_box_backends::{docker, local, providers, tart};
 use bb_box_protocol::model::{Abilities, RestoreMethod, Size, Taking};
 
@@ -27,6 +28,18 @@ fn rows() -> Vec<Row> {
             page: "docker.md",
             abilities: docker::abilities(true, ANY_SIZE),
             tested_on: "a real Docker 20.10 daemon, with overlay2 and cgroup v1",
+        },
+        Row {
+            backend: "proxmox-lxc",
+            page: "proxmox.md",
+            abilities: proxmox::abilities(Flavor::Lxc, ANY_SIZE),
+            tested_on: "a stand-in, with real ext4 and LVM-thin; no real node",
+        },
+        Row {
+            backend: "proxmox-qemu",
+            page: "proxmox.md",
+            abilities: proxmox::abilities(Flavor::Qemu, ANY_SIZE),
+            tested_on: "a stand-in, and its image under QEMU; no real node",
         },
         Row {
             backend: "tart",
