@@ -8,7 +8,9 @@ install_packages e2fsprogs iproute2 iptables openssh-client procps strace sudo t
 # The tests start daemons of their own. Debian's package would replace another build of Docker.
 [[ -x /usr/sbin/dockerd || -x /usr/bin/dockerd ]] || install_packages docker.io
 
-# The MCP client, and the plugin's linter and type checker.
+install_packages chromium
+
+# The MCP and browser clients, and the plugin's linter and type checker.
 command -v npm >/dev/null || install_packages nodejs npm
 [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --ignore-scripts --no-audit --no-fund >&2
 

@@ -83,6 +83,8 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add(|controller, call| async move { controller.add_remote(call).await })
         .add(|controller, call| async move { controller.list_remotes(call).await })
         .add(|controller, call| async move { controller.remove_remote(call).await })
+        .add(|controller, call| async move { controller.find_page(call).await })
+        .add(|controller, call| async move { controller.make_sign_in_link(call).await })
         .add(|controller, call| async move { controller.issue_credential(call).await })
         .add(|controller, call| async move { controller.list_credentials(call).await })
         .add(|controller, call| async move { controller.revoke_credentials(call).await });
@@ -102,7 +104,8 @@ pub fn router(controller: &Shared, credential: String) -> Router {
             (Arc::clone(controller), Arc::from(credential)),
             require_credential,
         ))
-        .route(openapi::PATH, get(async || Json(openapi::document())))
+        .merge(crate::web::routes(controller))
+.route(openapi::PATH, get(async || Json(openapi::document())))
         .with_state(Arc::clone(controller))
 }
 
@@ -203,14 +206,17 @@ async fn parse<C: DeserializeOwned>(body: Body) -> Result<C, Failure> {
 }
 
 fn refusal(failure: Failure) -> Response {
-    let status = match failure.kind {
+    (status_of(&failure), Json(failure)).into_response()
+}
+
+pub fn status_of(failure: &Failure) -> StatusCode {
+    match failure.kind {
         FailureKind::Usage => StatusCode::BAD_REQUEST,
         FailureKind::NotFound => StatusCode::NOT_FOUND,
         FailureKind::Refused => StatusCode::CONFLICT,
         FailureKind::Later => StatusCode::SERVICE_UNAVAILABLE,
         FailureKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (status, Json(failure)).into_response()
+    }
 }
 
 async fn backup(State(controller): State<Shared>, Extension(pass): Extension<Pass>) -> Response {

@@ -17,6 +17,7 @@ mod install;
 mod listeners;
 mod metrics;
 mod operations;
+mod pictures;
 pub mod program;
 mod queries;
 mod records;
@@ -26,6 +27,7 @@ mod service;
 mod sessions;
 mod sweep;
 pub mod tools;
+mod web;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -69,6 +71,7 @@ pub struct Controller {
     bb_threads: bb::Threads,
     forms: tools::Forms,
     jobs: tools::Jobs,
+    browsers: web::Browsers,
     clock: Box<dyn Fn() -> ZonedDateTime + Send + Sync>,
     rng: Mutex<StdRng>,
     metering: Mutex<()>,
@@ -94,6 +97,7 @@ impl Controller {
             underway: Underway::default(),
             sessions: Sessions::default(),
             bb_threads: bb::Threads::open(home.controller().join("bb-threads.json"))?,
+            browsers: web::Browsers::open(home.controller().join("browsers.json"))?,
             forms: tools::Forms::default(),
             jobs: tools::Jobs::default(),
             clock: surroundings.clock,

@@ -73,11 +73,7 @@ impl Controller {
             found: source.state == BoxState::Released && label.kept_until.is_none(),
             held_copy_on: is_held_copy.then(|| source.host.clone()),
             thread: source.label.owner.thread().cloned(),
-            state: if record.state == SnapshotState::Ready && !is_reachable {
-                SnapshotState::Unavailable
-            } else {
-                record.state
-            },
+            state: record.state_if(is_reachable),
             undo: label.undo,
             kept_until: label.kept_until,
             taken_at: label.taken_at,

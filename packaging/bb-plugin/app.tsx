@@ -1,4 +1,4 @@
-// Draws the form that asks for a yes to a restore. Its words are the controller's.
+// The panel, and the form that asks for a yes to a restore. Both only show what the controller sends.
 
 import { definePluginApp } from "@get-bb/plugin-sdk/app";
 import type { ReactElement } from "react";
@@ -34,6 +34,24 @@ export function RestoreForm({ interaction, submit, cancel }: Props): ReactElemen
   );
 }
 
+export function Panel({ subPath }: { subPath?: string }): ReactElement {
+  const query = subPath ? `?${new URLSearchParams({ view: subPath })}` : "";
+  return (
+    <iframe
+      title="BB Box"
+      className="h-full w-full border-0"
+      src={`/api/v1/plugins/bb-box/http/page${query}`}
+    />
+  );
+}
+
 export default definePluginApp((app) => {
+  app.slots.navPanel({
+    id: "boxes",
+    title: "Boxes",
+    icon: "Box",
+    path: "desktop",
+    component: Panel,
+  });
   app.slots.pendingInteraction({ id: "restore", component: RestoreForm });
 });

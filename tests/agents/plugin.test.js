@@ -182,6 +182,36 @@ test("a path means the caller's machine", async () => {
   );
 });
 
+test("one route carries the web page, which still needs its sign-in", async () => {
+  assert.equal((await bb.http("/page")).status, 401);
+  assert.notEqual((await bb.cli(["web"])).exitCode, 0);
+  const link = cli("web");
+  const { headers: given } = await bb.http("/page", `?${new URLSearchParams({ signin: link })}`);
+  assert.equal(given.get("location"), "/api/v1/plugins/bb-box/http/page");
+  assert.ok(given.get("set-cookie").includes(`Path=${given.get("location")};`));
+
+  const headers = {
+    cookie: `other=1; ${given.get("set-cookie").split(";")[0]}`,
+    origin: "http://bb.example",
+  };
+  const text = await (await bb.http("/page", "?view=threads", { headers })).text();
+  assert.match(text, />fox</);
+  assert.doesNotMatch(text, /(href|src)="[^?]/);
+  const body = new URLSearchParams({ dialog: "new", proof: /data-proof="(\w+)"/.exec(text)[1] });
+  assert.match(
+    (await (await bb.http("/page", "", { method: "POST", headers, body })).json()).dialog,
+    /New box/,
+  );
+  const crossSite = { ...headers, "sec-fetch-site": "cross-site" };
+  assert.equal(
+    (await bb.http("/page", "", { method: "POST", headers: crossSite, body })).status,
+    403,
+  );
+  const events = (await bb.http("/page", "?events=1", { headers })).body.getReader();
+  assert.match(Buffer.from((await events.read()).value).toString(), /data: changed/);
+  await events.cancel();
+});
+
 test("a box that reset enrols again, once its old machine is gone", async () => {
   const { id, bbMachine: old } = view("fox");
   bb.failing.add("hosts.delete");

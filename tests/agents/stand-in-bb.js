@@ -22,6 +22,7 @@ export class StandInBb {
   laptop = folder();
   tools = new Map();
   providers = new Map();
+  routes = new Map();
   environments = [];
   warnings = [];
   bootstraps = [];
@@ -69,6 +70,12 @@ export class StandInBb {
     const context = { threadId, projectId: "project", signal: this.#stop.signal };
     const { content, isError } = await this.tools.get(name).execute(given, context);
     return { text: content[0].text, isError };
+  }
+
+  /** Only exact paths are routed. */
+  http(path, query = "", init = {}) {
+    const raw = new Request(`http://bb.example/api/v1/plugins/bb-box/http${path}${query}`, init);
+    return this.routes.get(`${raw.method} ${path}`)({ req: { raw } });
   }
 
   async create(machineProviderId, key) {
@@ -216,6 +223,7 @@ export class StandInBb {
       settings: { define },
       events: this.#events,
       background: { service },
+      http: { route: (method, path, handler) => this.routes.set(`${method} ${path}`, handler) },
       cli: { register: (command) => Object.assign(this, { command }) },
       agents: { registerTool: (tool) => this.tools.set(tool.name, tool) },
       ui: { requestInput: async (form) => this.answerForm(form) },

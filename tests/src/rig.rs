@@ -83,6 +83,20 @@ impl Rig {
         Call::of(&mut self.command(arguments))
     }
 
+    /// Runs a file of node:test tests, under `tests/`, against this install.
+    pub fn run_javascript(&self, file: &str) {
+        let status = Command::new("node")
+            .args(["--import", "tsx", "--test-reporter", "spec", file])
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .env("BB_BOX_HOME", self.home())
+            .env("BB_BOX_PROGRAM", program("bb-box"))
+            .env("BB_BOX_POOL", self.pool())
+            .env("TMPDIR", self.scratch(""))
+            .env_remove("BB_THREAD_ID")
+            .status();
+        assert!(status.expect("node is missing: run the tests through tests/run.sh").success());
+    }
+
     /// Returns stdout without its last newline.
     #[track_caller]
     pub fn ok(&self, arguments: &[&str]) -> String {

@@ -19,6 +19,7 @@ mod service;
 mod snapshot;
 mod up;
 mod upkeep;
+mod web;
 
 use anyhow::Result;
 use bb_box_protocol::model::Failure;
@@ -87,6 +88,8 @@ pub enum Command {
     Kind(config::Kind),
     /// List your own machines, or add, resize or remove one.
     Machines(machines::Machines),
+    /// Print a link that signs you in to the web page, and open it.
+    Web(web::Web),
     /// Serve the agents' tools over MCP, on stdin and stdout.
     Mcp(mcp::Mcp),
     /// Make a box a BB machine. It needs the BB plugin.
@@ -156,6 +159,7 @@ impl Command {
             Self::Kinds => config::list_kinds(ui, client).await,
             Self::Kind(command) => command.run(ui, client).await,
             Self::Machines(command) => command.run(ui, client).await,
+            Self::Web(command) => command.run(ui, client).await,
             Self::Mcp(command) => command.run(client).await,
             Self::Forget(command) => command.forget(ui, client).await,
             Self::Enrol(command) => command.run(ui, client).await,

@@ -70,21 +70,28 @@ impl Credentials {
         Ok(result)
     }
 
+    /// A secret that is the same at each start.
+    pub fn derive(&self, purpose: &str) -> hmac::Tag {
+        hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, self.stored.lock().secret.as_bytes()),
+            purpose.as_bytes(),
+        )
+    }
+
     /// The person's machines get none: a guest is not to be trusted with the person's rights.
     pub fn key_of(&self, label: &BoxLabel) -> Option<BoxKey> {
-        let (thread, stored) = (label.owner.thread()?, self.stored.lock());
-        let revocations = stored.revocations.get(thread).unwrap_or(&0);
-        let key = hmac::Key::new(hmac::HMAC_SHA256, stored.secret.as_bytes());
-        let tag = hmac::sign(&key, format!("{} {thread} {revocations}", label.id).as_bytes());
+        let thread = label.owner.thread()?;
+        let revocations = self.stored.lock().revocations.get(thread).copied().unwrap_or(0);
+        let tag = self.derive(&format!("{} {thread} {revocations}", label.id));
         tag.as_ref().try_into().ok().map(BoxKey)
     }
 }
 
-fn secret() -> String {
+pub fn secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }
 
-fn is_same(one: &str, other: &str) -> bool {
+pub fn is_same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 

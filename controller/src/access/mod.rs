@@ -5,7 +5,7 @@ mod sight;
 
 use bb_box_protocol::model::{Failure, OperationId, Taker, ThreadName};
 
-pub use self::credentials::{Credentials, Pass};
+pub use self::credentials::{Credentials, Pass, is_same, secret};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {

@@ -101,6 +101,11 @@ pub const THREAD_GRACE: Setting = setting(
     Shape::Whole(180, 0, 2_592_000),
     "How long a BB thread must stay archived or deleted before its boxes are released.",
 );
+pub const PICTURES: Setting = setting(
+    "general.snapshots.pictures",
+    Shape::Switch(true),
+    "Whether a snapshot of a desktop keeps a picture of its screen.",
+);
 pub const ENROL: Setting = setting(
     "general.enrol",
     Shape::Switch(true),
@@ -159,18 +164,11 @@ pub const RESERVE_MEMORY: Setting = setting(
 );
 
 /// Stored and checked, for parts of the product that do not exist yet.
-const NOT_READ_YET: [Setting; 2] = [
-    setting(
-        "general.nightlyImages",
-        Shape::Switch(false),
-        "Whether images are refreshed each night. No effect yet.",
-    ),
-    setting(
-        "general.snapshots.pictures",
-        Shape::Switch(true),
-        "Whether a snapshot keeps a picture of the screen. No effect yet.",
-    ),
-];
+const NOT_READ_YET: [Setting; 1] = [setting(
+    "general.nightlyImages",
+    Shape::Switch(false),
+    "Whether images are refreshed each night. No effect yet.",
+)];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
     const GROUPS: [&[Setting]; 8] = [
@@ -183,6 +181,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             ROOM_PERCENT,
             AGENTS_RESTORE,
             AGENTS_MEMORY,
+            PICTURES,
             ENROL,
             THREAD_GRACE,
             CEILING,

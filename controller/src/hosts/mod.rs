@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub(crate) use self::host::Host;
 pub use self::host::Link;
+pub(crate) use self::host::{Host, silent};
 use crate::Controller;
 
 /// How long after the controller's start a call waits for a host, whose agent is dialling again.
@@ -66,6 +66,11 @@ impl Hosts {
 
     pub fn why_away(&self, name: &HostName) -> Failure {
         self.turned_away.lock().get(name).cloned().unwrap_or_else(|| host::silent(name))
+    }
+
+    /// Resolves when a host next comes or goes.
+    pub async fn next_change(&self) {
+        self.changed.notified().await;
     }
 
     fn change(&self, change: impl FnOnce(&mut Online)) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bb_box_protocol::api::{
     BoxRef, BoxState, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
 };
-use bb_box_protocol::model::{BoxId, Failure, HostName};
+use bb_box_protocol::model::{Account, BoxId, Bytes, Failure, HostName, Room};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{Obstacles, Usage};
 
@@ -135,6 +135,38 @@ impl Controller {
             _ => {}
         }
         Ok(HostFacts::OfBox(Box::new(facts)))
+    }
+
+    /// What the rules can say of a box with no host asked, as if there were room for all. An action
+    /// that they allow on these facts may still be refused.
+    pub(crate) fn facts_at_hand(&self, subject: BoxRecord, records: &Records) -> Result<Facts> {
+        let host = self
+            .hosts
+            .if_online(&subject.host)
+            .ok_or_else(|| crate::hosts::silent(&subject.host))?;
+        let room = Room {
+            used: Bytes(0),
+            capacity: Bytes(u64::MAX),
+            metadata_percent: None,
+            account: Some(Account { held: 0, included: u32::MAX }),
+            starts: Default::default(),
+        };
+        let (abilities, backend) = (host.abilities(&subject.backend)?, subject.backend.clone());
+        let on_host = BoxOnHost {
+            id: subject.id().clone(),
+            offer: Offer {
+                host: host.name.clone(),
+                backend,
+                abilities,
+                room,
+                available_memory: None,
+                draining: false,
+            },
+            usage: Usage::default(),
+            obstacles: Obstacles::default(),
+            held: Vec::new(),
+        };
+        self.facts_of(&Caller::Person, subject, &Change::Start, &on_host, &[], records)
     }
 
     /// Refuses if the box could not be taken and then forked now. Returns the box.

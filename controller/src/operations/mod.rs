@@ -139,7 +139,9 @@ impl Controller {
                 .hosts
                 .across_restarts(|| self.ask_hosts(caller, &call.request), HostFacts::rest_on)
                 .await?;
+            let picture = self.begin_picture(caller, &call.request).await;
             if self.try_launch(caller, &call, &from_hosts)? {
+                picture.into_iter().for_each(|picture| self.keep_picture(call.id.clone(), picture));
                 break;
             }
             // Bounded, to notice a host that goes away while its operation holds the box.

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{BoxEnrolment, BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner};
+use bb_box_protocol::model::{
+    BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner, SnapshotId, SnapshotName, Taker,
+};
 use bb_box_protocol::wire::link::OutsideRollback;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,15 @@ pub struct BoxRecord {
     pub outside_rollbacks: Vec<OutsideRollback>,
     #[serde(default)]
     pub in_bb: InBb,
+    pub last_restore: Option<LastRestore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastRestore {
+    pub at: Timestamp,
+    pub to: SnapshotName,
+    pub by: Taker,
+    pub undo: Option<SnapshotId>,
 }
 
 /// What BB last said of a box.
@@ -74,6 +85,7 @@ impl BoxRecord {
             reset_at: None,
             outside_rollbacks: Vec::new(),
             in_bb: InBb::default(),
+            last_restore: None,
         }
     }
 

@@ -35,6 +35,14 @@ impl Records<'_> {
         self.select("SELECT record FROM log WHERE box = ? ORDER BY number", [id.as_str()])
     }
 
+    /// Newest first.
+    pub fn latest_of(&self, id: &BoxId, limit: u32) -> Result<Vec<LogEntry>> {
+        self.select(
+            "SELECT record FROM log WHERE box = ? ORDER BY number DESC LIMIT ?",
+            (id.as_str(), limit),
+        )
+    }
+
     /// The highest number ever given, though its entry may have gone with its box.
     pub fn last_event(&self) -> Result<u64> {
         let mut statement = self.0.prepare_cached(

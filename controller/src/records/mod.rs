@@ -2,10 +2,13 @@
 
 mod boxes;
 mod log;
+mod mirror;
 mod operations;
+mod pictures;
 mod snapshots;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::host::database;
@@ -14,16 +17,19 @@ use rusqlite::{Connection, Params};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-pub use self::boxes::{BoxRecord, InBb};
+pub use self::boxes::{BoxRecord, InBb, LastRestore};
+pub use self::mirror::Mirror;
 pub use self::operations::{Operation, Pending};
 pub use self::snapshots::SnapshotRecord;
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001_records.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/001_records.sql"), include_str!("migrations/002_pictures.sql")];
 
 pub struct Database {
     path: PathBuf,
     connection: Mutex<Connection>,
     writes: watch::Sender<()>,
+    mirror: Mutex<Option<Arc<Mirror>>>,
 }
 
 /// The records, as one reader or one transaction sees them.
@@ -44,6 +50,7 @@ impl Database {
             path: path.to_owned(),
             connection: Mutex::new(connection),
             writes: watch::Sender::default(),
+            mirror: Mutex::default(),
         })
     }
 

@@ -60,6 +60,14 @@ impl SnapshotRecord {
         !matches!(self.state, SnapshotState::Failed | SnapshotState::Lost)
     }
 
+    /// As it is shown.
+    pub fn state_if(&self, is_reachable: bool) -> SnapshotState {
+        match self.state {
+            SnapshotState::Ready if !is_reachable => SnapshotState::Unavailable,
+            state => state,
+        }
+    }
+
     pub fn brief(&self) -> SnapshotBrief {
         SnapshotBrief {
             id: self.label.id.clone(),

@@ -95,17 +95,7 @@ fn keep(
         plan.remarks.push(format!("This shortens its keep, which lasted until {earlier}."));
     }
     let space = snapshot.size.map(|size| format!(", taking up to {size}")).unwrap_or_default();
-    let charge = match &facts.offer.abilities.price {
-        None => "at no charge".to_owned(),
-        Some(price) => {
-            price.daily_micros.map_or("at a price that is not known".to_owned(), |daily| {
-                format!(
-                    "at {} a day past the plan's included ones, which counts against your ceiling",
-                    price::exactly(price, daily)
-                )
-            })
-        }
-    };
+    let charge = price::charge(facts.offer.abilities.price.as_ref());
     let release = if facts.subject.state == BoxState::Released {
         ""
     } else {

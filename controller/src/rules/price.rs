@@ -6,8 +6,20 @@ use bb_box_protocol::model::{Account, Failure, Price, Starts};
 use super::Offer;
 use crate::config::{CEILING, Config};
 
-const DAYS_A_MONTH: u64 = 30;
+pub const DAYS_A_MONTH: u64 = 30;
 const MICROS: u32 = 1_000_000;
+
+/// What holding one snapshot costs, in words.
+pub fn charge(price: Option<&Price>) -> String {
+    match price.map(|price| (price, price.daily_micros)) {
+        None => "at no charge".to_owned(),
+        Some((_, None)) => "at a price that is not known".to_owned(),
+        Some((price, Some(daily))) => format!(
+            "at {} a day past the plan's included ones, which counts against your ceiling",
+            exactly(price, daily)
+        ),
+    }
+}
 
 pub fn money(price: &Price, micros: u64) -> String {
     let cents = micros.saturating_add(5_000) / 10_000;

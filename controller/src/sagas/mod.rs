@@ -26,6 +26,7 @@ use self::edit::Edit;
 use self::new_box::NewBox;
 use self::power::{Resize, Start, Stop};
 use self::release::Release;
+pub use self::restore::NOT_FLUSHED;
 use self::restore::Restore;
 use self::take::Take;
 use crate::rules::Facts;

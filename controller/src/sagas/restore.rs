@@ -12,18 +12,23 @@
 //!
 //! A crash before the stop began leaves the box untouched. From then on the restore goes on.
 
+use std::cmp::Ordering;
+
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{BoxState, Report, RestorePlan, SnapshotState};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, Failure, FailureKind, RestoreMethod, SnapshotId, SnapshotLabel, ThreadName,
+    BoxId, BoxLabel, Failure, FailureKind, RestoreMethod, SnapshotId, SnapshotLabel, SnapshotName,
+    ThreadName,
 };
 use bb_box_protocol::wire::command::{Command, Flush, Outcome, StopManner, Survivor};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Next, Saga};
 use crate::Caller;
-use crate::records::SnapshotRecord;
+use crate::records::{LastRestore, SnapshotRecord};
 use crate::rules::{self, Facts};
+
+pub const NOT_FLUSHED: &str = "the box's writes could not be flushed";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -99,6 +104,30 @@ impl Restore {
         Ok(Next::Step)
     }
 
+    pub fn target(&self) -> &SnapshotName {
+        &self.plan.snapshot.name
+    }
+
+    /// Each part, and whether it is over (`Less`), under way or to come. None on the way back.
+    pub fn parts(&self) -> Vec<(&'static str, Ordering)> {
+        let reached = match self.step {
+            Step::Flush | Step::Stop => 0,
+            Step::Undo => 1,
+            Step::Rollback => 2,
+            Step::Start => 3,
+            Step::Settle | Step::DropUndos => 4,
+            Step::Revert(_) | Step::Restart(_) | Step::DropOwnUndo(_) => return Vec::new(),
+        };
+        let parts = (0..)
+            .zip(["Stop", "Undo", "Rollback", "Start"])
+            .filter(|(place, _)| self.plan.undo || *place != 1);
+        parts.map(|(place, name)| (name, place.cmp(&reached))).collect()
+    }
+
+    pub fn is_flushing(&self) -> bool {
+        matches!(self.step, Step::Flush)
+    }
+
     fn caller(&self) -> Caller {
         self.asked_by.clone().map_or(Caller::Person, Caller::Agent)
     }
@@ -130,10 +159,7 @@ impl Restore {
                     None => "Try again, or give --unflushed to accept an undo that may miss the last seconds' writes.",
                 }
                 .to_owned();
-                return self.fail(
-                    Failure { next, ..failure.during("the box's writes could not be flushed") },
-                    cx,
-                );
+                return self.fail(Failure { next, ..failure.during(NOT_FLUSHED) }, cx);
             }
             flushed => self.unflushed = flushed.err().map(|failure| failure.message),
         }
@@ -217,6 +243,9 @@ impl Restore {
 
     fn after_start(&mut self, notes: Vec<String>, cx: &Context) -> Result<Next> {
         self.notes = notes;
+        let (to, undo) = (self.plan.snapshot.name.clone(), self.undo.clone());
+        let last = LastRestore { at: cx.time(), to, by: self.caller().taker(), undo };
+        cx.change_box(self.subject(), |record| record.last_restore = Some(last))?;
         let size = cx.records.get_box(self.subject())?.label.size;
         if size != self.plan.size.from {
             self.notes.push(format!("The box is back at the snapshot's size: {size}."));

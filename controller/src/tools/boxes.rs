@@ -16,25 +16,6 @@ use super::{Context, Effect, Tool, answer, box_named, change_of};
 const USE_IT: &str =
     "Run commands with box_run. Take a box_snapshot before a change that you cannot undo.";
 
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "the cast saturates, and the rules check the range"
-)]
-fn size_request(
-    preset: Option<Preset>,
-    cores: Option<u32>,
-    memory_gib: Option<f64>,
-    disk_gib: Option<u32>,
-) -> SizeRequest {
-    SizeRequest {
-        preset,
-        cores,
-        memory_mib: memory_gib.map(|gib| (gib * 1024.0).round() as u32),
-        disk_gib,
-    }
-}
-
 async fn change(
     cx: &Context,
     name: &str,
@@ -78,7 +59,7 @@ impl Tool for Acquire {
     const EFFECT: Effect = Effect::Changes;
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
-        let size = size_request(self.size, self.cores, self.memory_gib, self.disk_gib);
+        let size = SizeRequest::in_gib(self.size, self.cores, self.memory_gib, self.disk_gib);
         let Self { kind, name, image, on: backend, host, .. } = self;
         let request = OperationRequest::Acquire(AcquireRequest {
             kind,
@@ -256,8 +237,12 @@ impl Tool for Resize {
     const EFFECT: Effect = Effect::Changes;
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
-        let resize =
-            Change::Resize(size_request(self.size, self.cores, self.memory_gib, self.disk_gib));
+        let resize = Change::Resize(SizeRequest::in_gib(
+            self.size,
+            self.cores,
+            self.memory_gib,
+            self.disk_gib,
+        ));
         if !self.check && self.restart && must_stop_to_resize(cx, &self.r#box)? {
             cx.operate(change_of(&self.r#box, Change::Stop { force: false })).await?;
             let resized = cx.operate(change_of(&self.r#box, resize)).await;

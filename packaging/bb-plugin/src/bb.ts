@@ -90,6 +90,13 @@ export interface Bb {
   background: {
     service(name: string, service: { start(signal: AbortSignal): Promise<void> }): void;
   };
+  http: {
+    route(
+      method: string,
+      path: string,
+      handler: (context: { req: { raw: Request } }) => Promise<Response>,
+    ): void;
+  };
   cli: {
     register(command: {
       name: string;

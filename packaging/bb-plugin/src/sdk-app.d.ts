@@ -1,7 +1,16 @@
 // As much of the SDK's app entry as app.tsx uses.
 declare module "@get-bb/plugin-sdk/app" {
   interface App {
-    slots: { pendingInteraction(slot: { id: string; component: unknown }): void };
+    slots: {
+      navPanel(slot: {
+        id: string;
+        title: string;
+        icon: string;
+        path: string;
+        component: unknown;
+      }): void;
+      pendingInteraction(slot: { id: string; component: unknown }): void;
+    };
   }
   export function definePluginApp(setUp: (app: App) => void): unknown;
 }

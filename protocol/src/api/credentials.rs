@@ -1,4 +1,4 @@
-//! Credentials with the rights of one thread's agent.
+//! Credentials with the rights of one thread's agent, and the person's way in to the web page.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -41,4 +41,24 @@ pub struct ListCredentials {}
 pub enum RevokeCredentials {
     Id(CredentialId),
     Thread(ThreadName),
+}
+
+/// Gives the web page's URL, on the controller's loopback.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct FindPage {}
+
+/// Makes a link that signs a browser in to the web page.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct MakeSignInLink {}
+
+/// Both URLs are on the controller's loopback.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SignInLink {
+    /// It works once.
+    pub url: String,
+    #[schemars(with = "String")]
+    pub expires_at: Timestamp,
+    /// The page itself, for a browser that has signed in.
+    pub page: String,
 }

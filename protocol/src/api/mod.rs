@@ -78,6 +78,8 @@ calls! {
     "/v1/remotes/add": AddRemote => NewRemote,
     "/v1/remotes/list": ListRemotes => Vec<RemoteView>,
     "/v1/remotes/remove": RemoveRemote => RemoteView,
+    "/v1/web/address": FindPage => String,
+    "/v1/web/link": MakeSignInLink => SignInLink,
     "/v1/credentials/issue": IssueCredential => IssuedCredential,
     "/v1/credentials/list": ListCredentials => Vec<CredentialView>,
     "/v1/credentials/revoke": RevokeCredentials => Vec<CredentialView>,

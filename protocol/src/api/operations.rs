@@ -116,6 +116,27 @@ pub struct SizeRequest {
     pub disk_gib: Option<u32>,
 }
 
+impl SizeRequest {
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the cast saturates, and the rules check the range"
+    )]
+    pub fn in_gib(
+        preset: Option<Preset>,
+        cores: Option<u32>,
+        memory_gib: Option<f64>,
+        disk_gib: Option<u32>,
+    ) -> Self {
+        Self {
+            preset,
+            cores,
+            memory_mib: memory_gib.map(|gib| (gib * 1024.0).round() as u32),
+            disk_gib,
+        }
+    }
+}
+
 #[derive(
     Clone,
     Copy,

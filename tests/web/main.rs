@@ -1,0 +1,13 @@
+//! The web page on real boxes. The tests themselves are in JavaScript, beside this file.
+
+use bb_box_tests::Rig;
+
+#[test]
+fn safety() {
+    Rig::up().run_javascript("web/safety.test.js");
+}
+
+#[test]
+fn in_chromium() {
+    Rig::up().run_javascript("web/browser.test.js");
+}
