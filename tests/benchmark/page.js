@@ -11,13 +11,22 @@ const cookie = (await send(link.url)).headers["set-cookie"][0].split(";")[0];
 /** Resolves when the operation has ended. */
 function rename(round, view) {
   const change = { kind: "edit", snapshot, edit: { rename: `${view} ${round}` } };
-  return api("/v1/operations/begin", { id: operationId(), request: { operation: "change", box: { name: id }, change } });
+  return api("/v1/operations/begin", {
+    id: operationId(),
+    request: { operation: "change", box: { name: id }, change },
+  });
 }
 const snapshot = json("snapshot", "take", id).id;
 
 test("a page's answer, just after a change", async () => {
   console.log("| Page | ms |\n|---|--:|");
-  for (const query of ["view=snapshots", "view=snapshots&q=copy+upgrade&sort=box&page=99", "view=machines", "view=threads", `box=${id}`]) {
+  for (const query of [
+    "view=snapshots",
+    "view=snapshots&q=copy+upgrade&sort=box&page=99",
+    "view=machines",
+    "view=threads",
+    `box=${id}`,
+  ]) {
     const times = [];
     for (let round = 0; round < ROUNDS; round++) {
       await rename(round, "page");
@@ -28,11 +37,17 @@ test("a page's answer, just after a change", async () => {
 });
 
 test("from an operation's end to its showing in Chromium", async () => {
-  for (const [view, query] of [["box", `?box=${id}`], ["tab", "?view=snapshots"]]) {
+  for (const [view, query] of [
+    ["box", `?box=${id}`],
+    ["tab", "?view=snapshots"],
+  ]) {
     await open(query);
     const times = [];
     for (let round = 0; round < ROUNDS; round++) {
-      const shown = page.waitForFunction((text) => document.body.textContent.includes(text), `${view} ${round}`);
+      const shown = page.waitForFunction(
+        (text) => document.body.textContent.includes(text),
+        `${view} ${round}`,
+      );
       await rename(round, view);
       times.push(await timed(() => shown));
     }
