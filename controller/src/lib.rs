@@ -11,6 +11,7 @@ mod bb;
 mod config;
 mod costs;
 mod doctor;
+pub mod drafting;
 mod fleet;
 pub mod hosts;
 mod install;

@@ -44,8 +44,9 @@ for (const [way, options] of Object.entries(WAYS)) {
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);
-  assert.equal(tools.length, 15);
-  assert.deepEqual(marked("readOnlyHint"), ["box_list", "box_status", "box_snapshots"]);
+  assert.equal(tools.length, 16);
+  const reading = ["box_list", "box_status", "box_snapshots", "box_image_draft"];
+  assert.deepEqual(marked("readOnlyHint"), reading);
   const destroying = ["box_release", "box_run", "box_copy", "box_snapshot_delete", "box_restore"];
   assert.deepEqual(marked("destructiveHint"), destroying);
   assert.match(agent.client.getInstructions(), /^A box is.*Never answer/s);
@@ -146,6 +147,38 @@ test("a copy goes both ways, and stays inside the workspace", async () => {
   }
   assert.equal(readFileSync(join(outside, "private"), "utf8"), "mine");
   assert.ok(!existsSync(join(outside, "new")));
+});
+
+test("a draft reads the workspace, and nothing outside it", async () => {
+  const [cwd, outside] = [folder(), folder()];
+  mkdirSync(join(cwd, "app/.devcontainer/one"), { recursive: true });
+  writeFileSync(join(cwd, "app/.devcontainer/one/devcontainer.json"), '{"dockerFile": "../Own"}');
+  writeFileSync(join(cwd, "app/.devcontainer/Own"), "FROM debian:12\r\nRUN marker\r\n");
+  writeFileSync(join(cwd, ".nvmrc"), "22");
+  writeFileSync(join(outside, ".nvmrc"), "99.99");
+  symlinkSync(`../../${basename(outside)}/.nvmrc`, join(cwd, "app/.nvmrc"));
+  symlinkSync(outside, join(cwd, "out"));
+  const { ok, refused } = await connect({ thread: "work", cwd });
+  assert.match((await ok("box_image_draft")).script, /node@22/);
+  const { script, left } = await ok("box_image_draft", { folder: "app" });
+  assert.deepEqual({ script, left }, json("image", "draft", join(cwd, "app")));
+  assert.match(script, /outside the project.*-c marker\n/s);
+  for (const folder of ["out", "..", outside, "none"]) {
+    await refused("box_image_draft", { folder }, /not a folder in the workspace/);
+  }
+
+  const above = await connect({ thread: "work", cwd: dirname(home) });
+  const own = await above.ok("box_image_draft", { config: "home/controller/client.json" });
+  assert.match(own.left[0].why, /BB Box's own folder/);
+});
+
+test("over HTTP a draft takes its files in the call, or a box", async () => {
+  const { ok, refused } = await connect({ credential });
+  const both = await ok("box_image_draft", { files: { "./.nvmrc": "20" }, box });
+  assert.match(both.text, /node@20.*From the box/s);
+  await refused("box_image_draft", {}, /no workspace/);
+  await refused("box_image_draft", { files: { "../.nvmrc": "20" } }, /outside the project/);
+  await refused("box_image_draft", { files: { ".nvmrc": 20 } }, /as its text/);
 });
 
 test("a copy never opens BB Box's home, even inside the workspace", async () => {

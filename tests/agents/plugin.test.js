@@ -44,7 +44,7 @@ test("it starts BB Box, again if it stops, and registers all that it has", async
   await until("it is up", isUp);
   cli("down");
   await until("it is up again", isUp);
-  assert.equal(bb.tools.size, 17);
+  assert.equal(bb.tools.size, 18);
   assert.equal(bb.command.name, "box");
   assert.ok(bb.providers.get(bb.environments[0].machineProviderId).ephemeral);
 });
@@ -210,6 +210,18 @@ test("one route carries the web page, which still needs its sign-in", async () =
   const events = (await bb.http("/page", "?events=1", { headers })).body.getReader();
   assert.match(Buffer.from((await events.read()).value).toString(), /data: changed/);
   await events.cancel();
+});
+
+test("a draft reads the thread's workspace through BB", async () => {
+  writeFileSync(join(project, ".devcontainer.json"), '{"dockerFile": "Own"}');
+  writeFileSync(join(project, "Own"), "FROM debian:12\nRUN marker");
+  writeFileSync(join(project, "mise.toml"), "#".repeat(600_000));
+  writeFileSync(join(bb.laptop, "private"), "99.99");
+  symlinkSync("../private", join(project, ".nvmrc"));
+  const text = await ok("box_image_draft", {});
+  assert.match(text, /larger than 512 KiB.*escapes the root.*-c marker\n/s);
+  assert.doesNotMatch(text, /99\.99/);
+  assert.ok((await bb.tool("box_image_draft", { folder: ".." }, "thr_a")).isError);
 });
 
 test("a box that reset enrols again, once its old machine is gone", async () => {

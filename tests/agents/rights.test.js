@@ -86,6 +86,7 @@ const TABLE = [
   ["box_run", { command: "true", wait_seconds: 0 }, [YES, YES, NO, NO, ...unseen]],
   ["box_job", { job: "none" }, [YES, YES, NO, NO, ...unseen]],
   ["box_copy", { direction: "to_box", to: "a", content: "a" }, [YES, YES, NO, NO, ...unseen]],
+  ["box_image_draft", {}, [YES, YES, NO, NO, ...unseen]],
   ["box_resize", { cores: 1 }, [YES, YES, NO, NO, ...unseen]],
   ["box_restore", { snapshot: "mine", replace: true }, [YES, NO, NO, NO, ...unseen]],
   ["box_fork", { snapshot: "mine" }, [YES, NO, NO, NO, ...unseen]],

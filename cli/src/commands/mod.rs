@@ -8,6 +8,7 @@ mod credential;
 mod down;
 mod forward;
 mod host;
+mod image;
 mod inspect;
 mod lifecycle;
 mod machines;
@@ -72,6 +73,9 @@ pub enum Command {
     /// Take, restore, fork, keep and delete snapshots.
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
+    /// Make a project's image: a script that runs on the standard image.
+    #[command(subcommand)]
+    Image(image::Image),
     /// Show and change options.
     #[command(subcommand)]
     Option(config::Options),
@@ -153,6 +157,7 @@ impl Command {
             Self::Resize(command) => command.run(ui, client).await,
             Self::Release(command) => command.run(ui, client).await,
             Self::Snapshot(command) => command.run(ui, client).await,
+            Self::Image(command) => command.run(ui, client).await,
             Self::Option(command) => command.run(ui, client).await,
             Self::Config(command) => command.run(ui, client).await,
             Self::Backend(command) => command.run(ui, client).await,

@@ -9,7 +9,7 @@ use schemars::transform::RecursiveTransform;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Context, Tool, bb, boxes, copy, fork, restore, run, snapshots};
+use super::{Context, Tool, bb, boxes, copy, draft, fork, restore, run, snapshots};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +64,7 @@ catalogue! {
     snapshots::Delete,
     restore::Restore,
     fork::Fork,
+    draft::Draft,
     bb::Enrol,
     bb::Thread,
 }

@@ -91,7 +91,11 @@ impl Tool for Copy {
 }
 
 /// BB resolves links, and keeps them beneath the workspace. It cannot keep them out of a folder there.
-fn allow_in_bb(workspace: Option<&str>, local: &str, home: &Path) -> Result<(), Failure> {
+pub(super) fn allow_in_bb(
+    workspace: Option<&str>,
+    local: &str,
+    home: &Path,
+) -> Result<(), Failure> {
     let refuse =
         |why: &str| Err(Failure::refused(why, "Use a path in the workspace, or give `content`."));
     let Some(workspace) = workspace.map(Path::new) else {

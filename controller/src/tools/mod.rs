@@ -5,6 +5,7 @@ mod bb;
 mod boxes;
 mod catalogue;
 mod copy;
+mod draft;
 mod fork;
 mod jobs;
 pub mod mcp;

@@ -65,6 +65,33 @@ export async function withFiles<Result>(
   }
 }
 
+export type Read = { kind: "read"; folder: string; paths: string[]; mostBytes: number };
+type Found = { base64: string } | { refused: string } | null;
+
+/** What is at each path of a project. BB lists no folder, so those are null. */
+export async function readForTool(
+  bb: Bb,
+  { hostId, folder }: Place,
+  errand: Read,
+): Promise<Record<string, Found>> {
+  async function find(relative: string): Promise<Found> {
+    if (relative.endsWith("/")) return null;
+    const path = posix.resolve(folder, errand.folder, relative);
+    try {
+      const file = await bb.sdk.files.read({ hostId, rootPath: folder, path });
+      const bytes = Buffer.from(file.content, file.contentEncoding);
+      if (bytes.length <= errand.mostBytes) return { base64: bytes.toString("base64") };
+      return { refused: `it is larger than ${errand.mostBytes >> 10} KiB` };
+    } catch (error) {
+      const why = Failure.of(error).message;
+      const isAbsent = /ENOENT|ENOTDIR|EISDIR|not.?found|no such|not exist|directory/i.test(why);
+      return isAbsent ? null : { refused: `BB cannot read it: ${why}` };
+    }
+  }
+  const entries = errand.paths.map(async (path) => [path, await find(path)] as const);
+  return Object.fromEntries(await Promise.all(entries));
+}
+
 async function fetch(bb: Bb, place: Place, file: CallersFile, copy: string): Promise<void> {
   const { folder, ...where } = place;
   const path = posix.resolve(folder, file.path);

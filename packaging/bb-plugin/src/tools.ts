@@ -2,7 +2,7 @@
 
 import { posix } from "node:path";
 import type { Bb, ToolContext, ToolResult } from "./bb.ts";
-import { type Place, withFiles, workspaceOf } from "./files.ts";
+import { type Place, type Read, readForTool, withFiles, workspaceOf } from "./files.ts";
 import { Failure, type Program, type ToolDefinition } from "./program.ts";
 import type { Reporter } from "./reporter.ts";
 
@@ -19,7 +19,7 @@ type StartThread = { kind: "startThread"; machine: string; prompt: string; title
 type Step =
   | ({ step: "answer" } & Answer)
   | ({ step: "form" } & Form)
-  | { step: "errand"; errand: Copy | StartThread; answer: Answer };
+  | { step: "errand"; errand: Copy | Read | StartThread; answer: Answer };
 
 function failed(error: unknown): Step & Answer {
   return { step: "answer", text: `${Failure.of(error)}`, isError: true };
@@ -109,6 +109,12 @@ export function registerTools(
     if (step.step === "answer") return { text: step.text, isError: step.isError && !wasAsked };
     if (step.errand.kind === "copy")
       return copy(step.errand, workspace, context).then(() => step.answer);
+    if (step.errand.kind === "read") {
+      if (workspace === undefined) return step.answer;
+      const { files, ...others } = call.arguments as { files?: object };
+      const found = { ...files, ...(await readForTool(bb, workspace, step.errand)) };
+      return converse(tool, { ...others, folder: step.errand.folder, files: found }, context);
+    }
     return { ...step.answer, text: (await startThread(step.errand, context)) + step.answer.text };
   }
 

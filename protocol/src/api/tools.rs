@@ -1,5 +1,7 @@
 //! Agents' tools. The controller runs them; a front end shows forms and reaches the agent's files.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -81,11 +83,28 @@ pub enum Errand {
         in_box: String,
         local: String,
     },
+    /// Call the tool again with this `folder`, and with what is `Found` at each path added to `files`.
+    /// `folder` must not lead out of the workspace, nor a path out of `folder`. A folder's path ends in a slash.
+    Read {
+        folder: String,
+        paths: BTreeSet<String>,
+        most_bytes: usize,
+    },
     StartThread {
         machine: String,
         prompt: String,
         title: Option<String>,
     },
+}
+
+/// What is at a path. Where there is nothing, it is null.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a file must be given as its text")]
+pub enum Found {
+    Text(String),
+    Bytes { base64: String },
+    Folder { names: BTreeSet<String> },
+    Refused { refused: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -17,7 +17,7 @@ pub struct Mcp {
     /// The thread whose agent it acts as. By default BB_THREAD_ID, or one named after the workspace.
     #[arg(long)]
     thread: Option<ThreadName>,
-    /// The folder that box_copy stays inside. The current one by default.
+    /// The folder that box_copy and box_image_draft stay inside. The current one by default.
     #[arg(long, value_name = "FOLDER", default_value = ".", hide_default_value = true)]
     workspace: std::path::PathBuf,
 }
@@ -54,7 +54,17 @@ impl Mcp {
 
 impl Door for ThroughApi {
     async fn call(&self, call: CallTool, _: &Request) -> Result<ToolStep> {
-        match self.client.call(&CallTool { front_end: FrontEnd::Stdio, ..call }).await? {
+        let mut call = CallTool { front_end: FrontEnd::Stdio, ..call };
+        let mut step = self.client.call(&call).await?;
+        while let ToolStep::Errand { errand: Errand::Read { folder, paths, .. }, .. } = step {
+            let files = call.arguments.entry("files").or_insert(serde_json::Value::Null);
+            for (path, found) in self.workspace.read(&folder, paths).await? {
+                files[path] = serde_json::to_value(found)?;
+            }
+            call.arguments.insert("folder".to_owned(), folder.into());
+            step = self.client.call(&call).await?;
+        }
+        match step {
             ToolStep::Errand {
                 errand: Errand::Copy { r#box, direction, in_box, local },
                 answer,

@@ -1,9 +1,12 @@
-//! The folder that an agent's copies stay inside.
+//! The folder that an agent's copies and drafts stay inside.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{BoxRef, Direction};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bb_box_drafts::{Folder, Project};
+use bb_box_protocol::api::{BoxRef, Direction, Found};
 use bb_box_protocol::archive::name_of;
 use bb_box_protocol::host::home::Home;
 use bb_box_protocol::model::{BoxId, Digest, Failure, ThreadName};
@@ -68,6 +71,42 @@ impl Workspace {
             return Err(Failure::refused(message, "Name a file or a folder apart from it."));
         }
         Ok(inside)
+    }
+
+    /// What is at each path of a project in the workspace.
+    pub async fn read(
+        &self,
+        folder: &str,
+        paths: BTreeSet<String>,
+    ) -> Result<Vec<(String, Option<Found>)>> {
+        let _turn = self.one_at_a_time.lock().await;
+        let top = self
+            .root
+            .join(folder)
+            .canonicalize()
+            .ok()
+            .filter(|top| top.starts_with(&self.root) && top.is_dir());
+        let top = top.ok_or_else(|| {
+            let message = format!("{folder:?} is not a folder in the workspace {:?}", self.root);
+            Failure::refused(message, "Name the project's top folder, or give `files`.")
+        })?;
+        let project = Folder::open(&top)?;
+        let find = |path: &str| {
+            if path.ends_with('/') {
+                return Some(Found::Folder { names: project.list(path) });
+            }
+            let bytes = project.read(path).map_err(|error| error.to_string()).transpose()?;
+            let is_ours = |_| "it is in BB Box's own folder".to_owned();
+            Some(
+                match bytes
+                    .and_then(|bytes| self.confine(&top.join(path)).map(|_| bytes).map_err(is_ours))
+                {
+                    Ok(bytes) => Found::Bytes { base64: BASE64_STANDARD.encode(bytes) },
+                    Err(refused) => Found::Refused { refused },
+                },
+            )
+        };
+        Ok(paths.iter().map(|path| (path.clone(), find(path))).collect())
     }
 
     /// Returns a notice for each thing that was left out.

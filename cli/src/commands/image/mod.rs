@@ -1,0 +1,25 @@
+//! A project's image.
+
+mod draft;
+
+use anyhow::Result;
+
+use crate::client::Client;
+use crate::ui::Ui;
+
+#[derive(clap::Subcommand)]
+pub enum Image {
+    /// Draft an image's script from a project's files, or from what a box has beyond its image.
+    ///
+    /// The script goes to stdout, and what could not be translated to stderr. It runs nothing of the
+    /// project's, reads nothing outside it, and needs no controller for a folder.
+    Draft(draft::Draft),
+}
+
+impl Image {
+    pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
+        match self {
+            Self::Draft(command) => command.run(ui, client).await,
+        }
+    }
+}
