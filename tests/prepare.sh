@@ -17,7 +17,7 @@ command -v npm >/dev/null || install_packages nodejs npm
 # Built once by the product's own script, and again only when that changes.
 if [[ -z ${BB_BOX_TEST_IMAGE:-} ]]; then
     mkdir -p "${CARGO_TARGET_DIR:-target}"
-    BB_BOX_TEST_IMAGE=$(readlink -f "${CARGO_TARGET_DIR:-target}")/image-$(cat packaging/image/*.sh | sha256sum | cut -c1-12).tar
+    BB_BOX_TEST_IMAGE=$(readlink -f "${CARGO_TARGET_DIR:-target}")/image-$(cat packaging/image/{standard.sh,customize.sh,record.sh,bb-box-feature} | sha256sum | cut -c1-12).tar
     if [[ ! -f $BB_BOX_TEST_IMAGE ]]; then
         echo "Building the tests' image" >&2
         as_root packaging/image/standard.sh "$BB_BOX_TEST_IMAGE.new.tar" 2>"$BB_BOX_TEST_IMAGE.log" || { tail -n 30 "$BB_BOX_TEST_IMAGE.log" >&2; exit 1; }

@@ -11,10 +11,12 @@ use bb_box_protocol::model::Failure;
 
 use crate::{Progress, program};
 
-const SCRIPTS: [(&str, &str); 3] = [
+const SCRIPTS: [(&str, &str); 5] = [
     ("standard.sh", include_str!("../../packaging/image/standard.sh")),
     ("customize.sh", include_str!("../../packaging/image/customize.sh")),
     ("proxmox.sh", include_str!("../../packaging/image/proxmox.sh")),
+    ("record.sh", include_str!("../../packaging/image/record.sh")),
+    ("bb-box-feature", include_str!("../../packaging/image/bb-box-feature")),
 ];
 
 /// A folder that holds the image's scripts, until it is dropped.

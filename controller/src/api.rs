@@ -59,6 +59,21 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add(|controller, call| async move { controller.show_costs(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })
         .add(|controller, call| async move { controller.change_config(call).await })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.list_images(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.show_image(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.set_image(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.remove_image(&caller, call).await
+        })
+        .add(|controller, call| async move { controller.list_builds(call).await })
+        .add(|controller, call| async move { controller.next_to_refresh(call).await })
+        .add(|controller, call| async move { controller.set_project(call).await })
         .add(|controller, call| async move { controller.sweep(call).await })
         .add(|controller, call| async move { controller.examine(call).await })
         .add_for_agents_too(|controller, caller, call| async move {

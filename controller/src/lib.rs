@@ -14,6 +14,7 @@ mod doctor;
 pub mod drafting;
 mod fleet;
 pub mod hosts;
+mod images;
 mod install;
 mod listeners;
 mod metrics;

@@ -76,6 +76,7 @@ async fn run(home: &Home, keep_ports: bool) -> Result<()> {
     let listeners =
         Arc::new(Listeners { controller: Arc::clone(&controller), install, api: api.clone() });
     daemon::announce(&Ok(()));
+    tokio::spawn(Arc::clone(&controller).refresh_each_night());
 
     let stopping = CancellationToken::new();
     let on_loopback = async {

@@ -27,6 +27,8 @@ impl Controller {
             kind: label.kind,
             thread: label.owner.thread().cloned(),
             spare: label.owner == Owner::Spare,
+            building: label.owner == Owner::Build,
+            image: label.image.unwrap_or_default(),
             size: label.size,
             address: record.address,
             created_at: label.created_at,
@@ -192,7 +194,7 @@ impl Controller {
                 None => owned(records.live_boxes()?),
             };
             let mut views = Vec::new();
-            for source in &boxes {
+            for source in boxes.iter().filter(|source| !source.is_for_build()) {
                 let visible = caller.snapshots(source, records)?;
                 for record in &visible {
                     let view = self.snapshot_view(record, source);

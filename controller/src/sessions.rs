@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bb_box_protocol::api::OpenSession;
-use bb_box_protocol::model::BoxId;
+use bb_box_protocol::model::{BoxId, Failure};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::session::{Program, Session};
 use parking_lot::Mutex;
@@ -57,6 +57,10 @@ impl Controller {
         caller: &Caller,
         request: OpenSession,
     ) -> Result<(Box<dyn Duplex>, Option<Listed>)> {
+        if matches!(request.session, Session::RunAsRoot { .. }) {
+            let message = "a session runs as the box user";
+            return Err(Failure::refused(message, "Use sudo in the command.").into());
+        }
         // Listed while the records are locked, so a restore sees it or it sees the restore.
         let (record, listed) = self.database.read(|records| {
             let record = caller.find_box(&request.r#box, None, records)?;

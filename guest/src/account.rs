@@ -65,6 +65,10 @@ impl Account {
         Some(Self::new(name, [uid.parse().ok()?, gid.parse().ok()?], groups, [home, shell]))
     }
 
+    pub fn root() -> Self {
+        Self::new("root", [0, 0], Vec::new(), ["/root", "/bin/bash"])
+    }
+
     /// From now on this thread opens and makes files as this user. It stays root in all else, so it
     /// can still signal what the user runs through sudo.
     pub fn assume_for_files(&self) -> nix::Result<()> {

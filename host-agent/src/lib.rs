@@ -9,6 +9,7 @@ mod journal;
 mod link;
 mod perform;
 pub mod program;
+mod script;
 mod service;
 mod setup;
 mod state;

@@ -31,6 +31,10 @@ pub async fn perform(
         Command::Hold { label } => {
             return Ok(Done::Held(Box::new(backend.hold(label, progress).await?)));
         }
+        Command::Run { id, session, input, seconds } => {
+            let ran = crate::script::run(backend, id, session, input, *seconds).await?;
+            return Ok(Done::Ran(Box::new(ran)));
+        }
         Command::Create { label, source } => backend.create(label, source, progress).await?,
         Command::Stop { id, manner } => backend.stop(id, *manner).await?,
         Command::Resize { label } => backend.resize(label).await?,

@@ -39,6 +39,9 @@ systemctl set-default multi-user.target
 # Do now what systemd would otherwise do at each box's first boot.
 journalctl --update-catalog
 
+mkdir -p /usr/share/bb-box
+date -u +%Y%m%dT%H%M%SZ >/usr/share/bb-box/apt-snapshot
+
 # Nothing of one machine, or of the build, stays.
 rm -f /etc/ssh/ssh_host_* /var/lib/dbus/machine-id /etc/hostname /etc/resolv.conf
 rm -f /etc/apt/apt.conf.d/99mmdebstrap /etc/dpkg/dpkg.cfg.d/99mmdebstrap

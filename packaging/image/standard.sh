@@ -9,7 +9,7 @@ here=$(dirname "$(readlink -f "$0")")
 packages=(
     systemd systemd-sysv dbus libpam-systemd
     sudo openssh-server ca-certificates
-    curl git iproute2 less nano procps
+    curl gh git iproute2 less nano procps
     docker.io
 )
 
@@ -38,4 +38,6 @@ IMAGE_SCRIPTS=$here exec unshare --mount --pid --fork --kill-child --mount-proc 
     --dpkgopt=force-unsafe-io \
     --customize-hook='[ ! -d /usr/local/share/ca-certificates ] || cp -rL /usr/local/share/ca-certificates "$1/usr/local/share/"' \
     --customize-hook='chroot "$1" bash <"$IMAGE_SCRIPTS/customize.sh"' \
+    --customize-hook='install "$IMAGE_SCRIPTS/bb-box-feature" "$1/usr/local/bin/"' \
+    --customize-hook='chroot "$1" bash <"$IMAGE_SCRIPTS/record.sh" >/dev/null' \
     bookworm "$target" "${sources[@]}"

@@ -41,6 +41,7 @@ pub fn new_label() -> BoxLabel {
         size: Size { cores: 1, memory_mib: 512, disk_gib: 8 },
         created_at: "2027-01-02T03:04:05Z".parse().unwrap(),
         forked_from: None,
+        image: None,
     }
 }
 

@@ -35,6 +35,7 @@ impl<'a> Driver<'a> {
             size: self.size,
             created_at: LABEL_TIME.parse()?,
             forked_from: None,
+            image: None,
         })
     }
 

@@ -1,7 +1,7 @@
 //! The images that containers are made from.
 
 use anyhow::{Context, Result};
-use bb_box_protocol::model::{Failure, SnapshotId};
+use bb_box_protocol::model::{BaseImage, Failure, SnapshotId};
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
 use futures_util::{Stream, TryStreamExt};
 use tokio_util::bytes::Bytes;
@@ -48,6 +48,14 @@ impl Docker {
             }
             None => Ok(true),
         }
+    }
+
+    /// `None` while the image that the backend names is not there.
+    pub(super) async fn describe_base(&self) -> Result<Option<BaseImage>> {
+        let Some(name) = &self.image else {
+            return Ok(Some(BaseImage { is_ours: true, ..BaseImage::given(STANDARD) }));
+        };
+        Ok(self.engine.inspect(name).await?.and_then(|image| image.id).map(BaseImage::given))
     }
 
     /// The image for new boxes.

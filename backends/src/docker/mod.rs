@@ -180,7 +180,9 @@ impl Backend for Docker {
     }
 
     async fn inventory(&self) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
+        // An image that cannot be read fails an acquire, and must not fail the sweep.
+        let base_image = self.describe_base().await.ok().flatten();
+        let mut inventory = Inventory { base_image, ..Inventory::default() };
         self.list_guests(&mut inventory).await?;
         self.list_snapshots(&mut inventory).await?;
         Ok(inventory)

@@ -186,6 +186,7 @@ impl Backend for Local {
                 guests: disks.into_iter().map(describe).collect(),
                 snapshots,
                 unreadable: [of_disks, of_snapshots].concat(),
+                base_image: Some(storage.images.describe()),
                 ..Inventory::default()
             })
         })

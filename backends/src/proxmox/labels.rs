@@ -125,6 +125,7 @@ pub fn of_box(label: &BoxLabel, vmid: u32) -> Result<Marks> {
         Owner::Thread(thread) => thread.as_str(),
         Owner::Person => "operator",
         Owner::Spare => "spare",
+        Owner::Build => "build",
     };
     let description = format!(
         "bb-box {name}\ninstall {install}\nbox {id}\nthread {thread}\nkind {kind}\ncreated {created_at:.0}\nvmid {vmid}\n{}",
@@ -199,6 +200,7 @@ impl Saved {
             size: guest.size(),
             created_at: taken_at,
             forked_from: None,
+            image: None,
         };
         let label = SnapshotLabel {
             id: id.parse().ok()?,

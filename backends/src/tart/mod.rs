@@ -25,8 +25,8 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
-    Abilities, BoxId, Bytes, Failure, Field, KindAbilities, RESET_VERSION, RestoreMethod, Room,
-    Size, Sizing, Taking,
+    Abilities, BaseImage, BoxId, Bytes, Failure, Field, KindAbilities, RESET_VERSION,
+    RestoreMethod, Room, Size, Sizing, Taking,
 };
 use bb_box_protocol::wire::guest::{Check, MarkerSource, Setup};
 use bb_box_protocol::wire::link::{HeldGuest, Inventory};
@@ -219,7 +219,9 @@ impl Backend for Tart {
         };
         let inventory = self.mac.with_store(read).await?;
         inventory.guests.iter().for_each(|guest| self.mac.watch(&guest.label.id));
-        Ok(inventory)
+        let linux = self.mac.images.iter().find(|image| image.os == Os::Linux);
+        let base_image = linux.map(|image| BaseImage::given(self.mac.build_of(image)));
+        Ok(Inventory { base_image, ..inventory })
     }
 
     async fn room(&self) -> Result<Room> {

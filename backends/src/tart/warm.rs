@@ -74,7 +74,7 @@ impl Mac {
     }
 
     /// An image's name, with the mark of its files if it is a VM on this Mac.
-    fn build_of(&self, image: &Image) -> String {
+    pub(super) fn build_of(&self, image: &Image) -> String {
         format!("{} {}", image.name, self.store.named(&image.name).mark().0)
     }
 
@@ -157,6 +157,7 @@ impl Mac {
             size,
             created_at: Timestamp::now(),
             forked_from: None,
+            image: None,
         };
         let warmth = Warmth { image: self.build_of(image), asked: size, ready_at: None };
         let turn = self.turn(id).await?;

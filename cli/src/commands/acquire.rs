@@ -15,7 +15,7 @@ pub struct Acquire {
     /// Lower-case letters, digits and hyphens, up to 32. One is made up by default.
     #[arg(long)]
     name: Option<BoxName>,
-    /// The image to start from: standard by default.
+    /// An image from `bb-box image list`, or standard. By default that of the project you are in.
     #[arg(long)]
     image: Option<String>,
     /// The backend to make it on.
@@ -41,6 +41,7 @@ impl Acquire {
             name,
             thread: whose.thread,
             image,
+            project: client.enter_project(".".as_ref()).await?,
             backend,
             host,
             size: size.request(),
@@ -48,7 +49,9 @@ impl Acquire {
         };
         let view = client.operate(ui, OperationRequest::Acquire(request), &repeatable).await?.r#box;
         let printed = ui.result(&view, || {
-            format!("Acquired {} ({}) in {}.", view.name, view.size, ui::took(began))
+            let image = (!view.image.name.is_standard()).then(|| format!("; {}", view.image));
+            let (name, size, image) = (&view.name, view.size, image.unwrap_or_default());
+            format!("Acquired {name} ({size}{image}) in {}.", ui::took(began))
         });
         ui.hint(format!("Enter it with `bb-box shell {}`.", ui::argument(&view)));
         printed

@@ -19,8 +19,8 @@ use crate::ui::Ui;
 /// The commands that only call the controller, end by themselves and hand out no credential.
 const RELAYED: &[&str] = &[
     "acquire", "backend", "backup", "config", "copy", "doctor", "enrol", "events", "forget",
-    "help", "kind", "kinds", "list", "log", "machines", "option", "release", "resize", "run",
-    "snapshot", "start", "status", "stop", "sweep",
+    "help", "image", "images", "kind", "kinds", "list", "log", "machines", "option", "release",
+    "resize", "run", "snapshot", "start", "status", "stop", "sweep",
 ];
 
 #[derive(clap::Args)]
@@ -75,6 +75,10 @@ impl Plugin {
             Self::Call { path } => {
                 let mut body = Vec::new();
                 std::io::stdin().read_to_end(&mut body)?;
+                if std::env::var_os("BB_PROJECT_ID").is_some() {
+                    // If this fails, so does the call, which says why.
+                    client.enter_project(".".as_ref()).await.ok();
+                }
                 client.call_path(&path, &serde_json::from_slice::<serde_json::Value>(&body)?).await
             }
         };

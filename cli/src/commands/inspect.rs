@@ -46,6 +46,9 @@ fn state(view: &BoxView) -> String {
 }
 
 fn owner(view: &BoxView) -> String {
+    if view.building {
+        return format!("building image {}", view.image.name);
+    }
     let unnamed = if view.spare { "nobody (a spare)" } else { "you" };
     view.thread.as_ref().map_or_else(|| unnamed.to_owned(), |thread| format!("thread {thread}"))
 }
@@ -73,6 +76,7 @@ fn facts(details: &BoxDetails) -> String {
         ("Problem", view.problem.as_deref().map(|problem| Printable(problem).to_string())),
         ("Owner", Some(owner(view))),
         ("Kind", Some(view.kind.clone())),
+        ("Image", Some(view.image.to_string())),
         ("Host", Some(format!("{} (backend {})", view.host, view.backend))),
         ("Address", view.address.map(|address| address.to_string())),
         ("Size", Some(view.size.to_string())),

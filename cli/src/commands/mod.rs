@@ -9,6 +9,7 @@ mod down;
 mod forward;
 mod host;
 mod image;
+mod images;
 mod inspect;
 mod lifecycle;
 mod machines;
@@ -73,9 +74,12 @@ pub enum Command {
     /// Take, restore, fork, keep and delete snapshots.
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
-    /// Make a project's image: a script that runs on the standard image.
+    /// Draft, try and set the images that a project's boxes start from.
     #[command(subcommand)]
     Image(image::Image),
+    /// List, build and refresh images on the backends.
+    #[command(subcommand)]
+    Images(images::Images),
     /// Show and change options.
     #[command(subcommand)]
     Option(config::Options),
@@ -158,6 +162,7 @@ impl Command {
             Self::Release(command) => command.run(ui, client).await,
             Self::Snapshot(command) => command.run(ui, client).await,
             Self::Image(command) => command.run(ui, client).await,
+            Self::Images(command) => command.run(ui, client).await,
             Self::Option(command) => command.run(ui, client).await,
             Self::Config(command) => command.run(ui, client).await,
             Self::Backend(command) => command.run(ui, client).await,

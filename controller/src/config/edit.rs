@@ -60,6 +60,9 @@ fn require_unused(backend: &BackendId, host: Option<&HostName>, records: &Record
         record.backend == *backend && host.is_none_or(|host| *host == record.host)
     };
     for record in records.all_boxes()?.into_iter().filter(is_on_it) {
+        if record.is_for_build() && record.state == BoxState::Released {
+            continue;
+        }
         snapshots += records.snapshots_of(record.id())?.len();
         boxes.extend((record.state != BoxState::Released).then(|| record.label.name.to_string()));
     }

@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use bb_box_protocol::api::Preset;
-use bb_box_protocol::model::{BackendId, BackendType, Failure, HostName, Size};
+use bb_box_protocol::api::{Image, Preset};
+use bb_box_protocol::model::{BackendId, BackendType, Failure, HostName, ImageName, Size};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ pub struct Config {
     placed: BTreeMap<BackendId, BTreeSet<HostName>>,
     /// As agents have described them.
     types: BTreeMap<String, BackendType>,
+    pub images: BTreeMap<ImageName, Image>,
     #[serde(skip)]
     secrets: secrets::Secrets,
     /// The keys of the latest edits that had one, newest last.
@@ -77,6 +78,7 @@ impl Config {
 
     pub fn has_spares(&self) -> bool {
         self.kinds().into_iter().any(|kind| self.get::<u32>(&SPARES, kind) > 0)
+            || self.images.values().any(|image| image.spares > 0)
     }
 
     pub fn resets_identity_on(&self, backend: &BackendId) -> bool {
@@ -143,7 +145,7 @@ impl ConfigFile {
     }
 
     /// Saves what `change` makes of the configuration, unless it fails.
-    fn update<T>(&self, change: impl FnOnce(&mut Config) -> Result<T>) -> Result<T> {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Config) -> Result<T>) -> Result<T> {
         let mut current = self.current.lock();
         let mut changed = Config::clone(&current);
         let result = change(&mut changed)?;

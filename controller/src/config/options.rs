@@ -21,6 +21,7 @@ enum Shape<'a> {
     Decimal(f64, f64, f64),
     Switch(bool),
     Label,
+    Url(&'static str),
     Preset,
     Kind(&'static str),
     /// Null means all of them.
@@ -111,6 +112,26 @@ pub const ENROL: Setting = setting(
     Shape::Switch(true),
     "Whether boxes join BB as machines, where the BB plugin runs.",
 );
+pub const NIGHTLY_IMAGES: Setting = setting(
+    "general.nightlyImages",
+    Shape::Switch(false),
+    "Whether the controller refreshes stale images each night, at 03:00.",
+);
+pub const NODE_URL: Setting = setting(
+    "general.images.nodeUrl",
+    Shape::Url("https://nodejs.org/dist"),
+    "Where standard images get Node.",
+);
+pub const GITHUB_URL: Setting = setting(
+    "general.images.githubUrl",
+    Shape::Url("https://github.com"),
+    "Where standard images get the GitHub CLI's releases.",
+);
+pub const NPM_URL: Setting = setting(
+    "general.images.npmUrl",
+    Shape::Url(""),
+    "The registry that standard images get the coding agents from, if not npm's own.",
+);
 pub const CEILING: Setting = setting(
     "general.snapshots.ceilings.*",
     Shape::Decimal(5.0, 0.0, 1000.0),
@@ -163,15 +184,8 @@ pub const RESERVE_MEMORY: Setting = setting(
     "MiB of its host's memory that must be available for a new box.",
 );
 
-/// Stored and checked, for parts of the product that do not exist yet.
-const NOT_READ_YET: [Setting; 1] = [setting(
-    "general.nightlyImages",
-    Shape::Switch(false),
-    "Whether images are refreshed each night. No effect yet.",
-)];
-
 pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
-    const GROUPS: [&[Setting]; 8] = [
+    const GROUPS: [&[Setting]; 7] = [
         &[
             BOXES_PER_THREAD,
             DEFAULT_KIND,
@@ -184,9 +198,12 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             PICTURES,
             ENROL,
             THREAD_GRACE,
+            NIGHTLY_IMAGES,
+            NODE_URL,
+            GITHUB_URL,
+            NPM_URL,
             CEILING,
         ],
-        &NOT_READ_YET,
         &[KIND_ENABLED, DEFAULT_PRESET, SPARES],
         &SMALL,
         &MEDIUM,
@@ -277,7 +294,7 @@ impl<'a> Setting<'a> {
             Shape::Switch(default) => json!(default),
             Shape::Label => json!(""),
             Shape::Preset => json!(Preset::Small),
-            Shape::Kind(default) => json!(default),
+            Shape::Kind(default) | Shape::Url(default) => json!(default),
             Shape::Backends => Value::Null,
             Shape::Field(field) => {
                 field_value(field.shape, field.default.as_deref().unwrap_or_default())
@@ -292,6 +309,7 @@ impl<'a> Setting<'a> {
             Shape::Switch(_) => FieldShape::Switch.range(),
             Shape::Field(field) => field.shape.range(),
             Shape::Label => "text of up to 60 characters".to_owned(),
+            Shape::Url(_) => "an http or https URL".to_owned(),
             Shape::Preset => "small, medium or large".to_owned(),
             Shape::Kind(_) => "a kind from `bb-box kinds`".to_owned(),
             Shape::Backends => {
@@ -330,6 +348,12 @@ impl<'a> Setting<'a> {
                 field.shape.tidy(text).map(|tidy| field_value(field.shape, &tidy))
             }
             Shape::Label => (text.chars().count() <= 60).then(|| json!(text)),
+            Shape::Url(default) => {
+                let has_scheme = ["http://", "https://"].iter().any(|it| word.starts_with(it));
+                let is_plain = word.len() <= 2048 && word.bytes().all(|it| it.is_ascii_graphic());
+                (has_scheme && is_plain || word == default)
+                    .then(|| json!(text.trim().trim_end_matches('/')))
+            }
             Shape::Preset => word.parse::<Preset>().ok().map(|preset| json!(preset)),
             Shape::Kind(_) => (config.kinds().contains(word.as_str())
                 || json!(word) == self.default_value())

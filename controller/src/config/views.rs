@@ -22,7 +22,9 @@ impl Controller {
             about: option.about.to_owned(),
         };
         let is_ready_spare = |record: &&BoxRecord| {
-            record.label.owner == Owner::Spare && record.state == BoxState::Ready
+            record.label.owner == Owner::Spare
+                && record.state == BoxState::Ready
+                && record.label.image.as_ref().is_none_or(|image| image.name.is_standard())
         };
         let kind = |id: &str| KindView {
             id: id.to_owned(),

@@ -17,6 +17,8 @@ use crate::rules;
 /// A keep that ends within this many days is pointed out.
 const KEEP_NOTICE_DAYS: u32 = 7;
 
+const IMAGES_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
+
 const RESET_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
 
 /// A check's ID and name.
@@ -65,8 +67,13 @@ impl Controller {
             return self.examine_host(name).await;
         }
         let hosts = self.known_hosts()?;
-        let of_hosts = try_join_all(hosts.iter().map(|name| self.examine_host(name))).await?;
-        Ok([self.examine_home()?, of_hosts.concat(), self.examine_records().await?].concat())
+        let of_hosts = try_join_all(hosts.iter().map(|name| self.examine_host(name)));
+        // A host that is slow to answer is a finding of its own.
+        let of_images = tokio::time::timeout(IMAGES_DEADLINE, self.examine_images());
+        let (of_hosts, of_images) = tokio::join!(of_hosts, of_images);
+        let (of_hosts, of_images) = (of_hosts?, of_images.unwrap_or(Ok(Vec::new()))?);
+        Ok([self.examine_home()?, of_hosts.concat(), of_images, self.examine_records().await?]
+            .concat())
     }
 
     async fn examine_records(&self) -> Result<Vec<Finding>> {
@@ -112,6 +119,7 @@ impl Controller {
         let of_boxes = boxes
             .iter()
             .zip(&snapshots)
+            .filter(|(source, _)| !source.is_for_build())
             .flat_map(|(source, own)| own.iter().map(move |snapshot| (source, snapshot)));
         let problems =
             of_boxes.filter_map(|(source, snapshot)| snapshot_problem(source, snapshot, soon));

@@ -173,6 +173,9 @@ fn residents(name: &HostName, records: &Records) -> Result<Vec<String>> {
     let mut residents = Vec::new();
     for record in records.all_boxes()?.iter().filter(|record| record.host == *name) {
         let is_released = record.state == BoxState::Released;
+        if is_released && record.is_for_build() {
+            continue;
+        }
         if !is_released && record.label.owner != Owner::Spare {
             residents.push(format!("the box {}", record.argument()));
         }

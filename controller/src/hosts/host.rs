@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use bb_box_protocol::api::{Finding, LOCAL_HOST};
 use bb_box_protocol::model::{
-    Abilities, BackendId, BoxId, CommandId, Failure, ForkSafety, HostName, OperationId, Room,
+    Abilities, BackendId, BaseImage, BoxId, CommandId, Failure, ForkSafety, HostName, OperationId,
+    Room,
 };
 use bb_box_protocol::wire::command::{Envelope, Outcome};
 use bb_box_protocol::wire::frame::{self, Duplex};
@@ -47,6 +48,8 @@ pub struct Host {
     /// How many sweeps have been asked for, and up to which of those they have been made.
     pub sweeps_asked: watch::Sender<u64>,
     pub sweeps_made: watch::Sender<u64>,
+    /// Each backend's, as its last sweep found it.
+    pub base_images: parking_lot::Mutex<std::collections::BTreeMap<BackendId, BaseImage>>,
     pub last_sweep: parking_lot::Mutex<crate::sweep::Swept>,
     last_rooms: parking_lot::Mutex<BTreeMap<BackendId, Room>>,
 }
@@ -73,6 +76,7 @@ impl Host {
             closed: CancellationToken::new(),
             sweeps_asked,
             sweeps_made,
+            base_images: Default::default(),
             last_sweep: Default::default(),
             last_rooms: Default::default(),
         }

@@ -10,6 +10,7 @@ use bb_box_protocol::wire::link::{Obstacles, Usage};
 
 use super::holds::{self, Access};
 use crate::hosts::Host;
+use crate::images::project_meant;
 use crate::records::{BoxRecord, Operation, Records};
 use crate::rules::{self, Facts, Offer};
 use crate::sagas::Saga;
@@ -77,6 +78,9 @@ impl Controller {
         let (wanted, change) = match request {
             OperationRequest::Acquire(request) => {
                 return Ok(HostFacts::ForNewBox(self.offers(request).await?));
+            }
+            OperationRequest::Build(request) => {
+                return Ok(HostFacts::ForNewBox(self.offers(&request.like_acquire()).await?));
             }
             OperationRequest::Change { r#box, change } => (r#box, change),
         };
@@ -155,6 +159,8 @@ impl Controller {
         let on_host = BoxOnHost {
             id: subject.id().clone(),
             offer: Offer {
+                base_image: None,
+                slots: Vec::new(),
                 host: host.name.clone(),
                 backend,
                 abilities,
@@ -216,14 +222,11 @@ impl Controller {
         let operations = records.unfinished_operations()?;
         match (request, from_hosts) {
             (OperationRequest::Acquire(request), HostFacts::ForNewBox(offers)) => {
-                let mut offers: Vec<_> =
-                    offers.iter().map(|offer| offer.less_work_in_progress(&operations)).collect();
-                // Again, now that the records are locked.
-                let fleet = self.fleet.current();
-                offers
-                    .iter_mut()
-                    .for_each(|offer| offer.draining = !fleet.takes_new_boxes(&offer.host));
-                let request = &rules::agent::own_acquire(caller, request)?;
+                let offers = self.as_recorded(offers, &operations, records)?;
+                let mut request = rules::agent::own_acquire(caller, request)?;
+                request.project =
+                    project_meant(caller, request.thread.as_ref(), request.project, records)?;
+                let request = &request;
                 let plan = rules::plan_acquire(
                     &offers,
                     &self.config.current(),
@@ -235,12 +238,46 @@ impl Controller {
                 let must_wait = matches!(&plan, Plan::Claim(claim) if is_busy(&claim.spare));
                 Ok((!must_wait).then_some(Planned { plan, facts: None, supersedes: None }))
             }
+            (OperationRequest::Build(request), HostFacts::ForNewBox(offers)) => {
+                let plan = rules::images::plan_build(
+                    &self.as_recorded(offers, &operations, records)?,
+                    &self.config.current(),
+                    &records.live_boxes()?,
+                    &rules::agent::own_build(caller, request)?,
+                    self.now().timestamp(),
+                )?;
+                // A host builds one at a time, as a build may be the base of the next.
+                let bakes_there = |operation: &Operation| {
+                    operation.host == plan.r#box.host
+                        && operation.baking().is_some()
+                        && operation.pending.stuck.is_none()
+                };
+                let must_wait = request.r#try.is_none() && operations.iter().any(bakes_there);
+                let plan = Plan::Build(plan);
+                Ok((!must_wait).then_some(Planned { plan, facts: None, supersedes: None }))
+            }
             (OperationRequest::Change { r#box, change }, HostFacts::OfBox(on_host)) => {
                 let subject = caller.find_box(r#box, change.snapshot(), records)?;
                 self.plan_change(caller, subject, change, on_host, &operations, records)
             }
             _ => anyhow::bail!("the facts are for another request"),
         }
+    }
+
+    /// The offers with what the records say, now that those are locked.
+    fn as_recorded(
+        &self,
+        offers: &[Offer],
+        operations: &[Operation],
+        records: &Records,
+    ) -> Result<Vec<Offer>> {
+        let fleet = self.fleet.current();
+        let complete = |offer: &Offer| {
+            let mut offer = offer.less_work_in_progress(operations);
+            offer.draining = !fleet.takes_new_boxes(&offer.host);
+            offer.read_slots(records).map(|()| offer)
+        };
+        offers.iter().map(complete).collect()
     }
 
     fn plan_change(

@@ -14,7 +14,7 @@ pub enum Access<'a> {
 }
 
 fn holder<'a>(operations: &'a [Operation], record: &BoxRecord) -> Option<&'a Operation> {
-    operations.iter().find(|operation| operation.saga.subject() == record.id())
+    operations.iter().find(|operation| operation.boxes().any(|id| id == record.id()))
 }
 
 /// Most operations take their turn. One behind a restore is refused, as it was meant for the box
@@ -54,6 +54,10 @@ fn refuse_for(holder: &Operation, record: &BoxRecord) -> Result<(), Failure> {
         (None, AnySaga::Restore(_)) => Err(Failure::later(
             format!("{name} is being restored"),
             "Try again when the restore has ended.",
+        )),
+        (None, AnySaga::Build(_)) => Err(Failure::later(
+            format!("{name} is building an image"),
+            "Wait: it goes by itself when the build ends.",
         )),
         _ => Ok(()),
     }

@@ -17,6 +17,7 @@ use bb_box_protocol::wire::link::Delivery;
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
+pub use self::facts::first_sweep;
 use self::facts::{HostFacts, Planned};
 pub use self::underway::Underway;
 use crate::records::{Operation, Records};
@@ -209,7 +210,10 @@ impl Controller {
             );
             records.end_operation(&stuck, Standing::Failed(failure), cx.time())?;
         }
-        let needs = facts.as_ref().map(|facts| rules::needs(&plan, facts)).unwrap_or_default();
+        let needs = match &plan {
+            Plan::Build(plan) => rules::Needs { bytes: plan.room, snapshots: 0 },
+            _ => facts.as_ref().map(|facts| rules::needs(&plan, facts)).unwrap_or_default(),
+        };
         let saga = sagas::begin(plan, &call.request, facts.as_ref(), &cx)?;
         let subject = records.get_box(saga.subject())?;
         let pending = pending_step(&saga, subject.backend, &cx)?;

@@ -15,7 +15,7 @@ use crate::Controller;
 use crate::config::RESERVE_MEMORY;
 use crate::fleet::Member;
 use crate::hosts::Host;
-use crate::records::Operation;
+use crate::records::{Operation, Records};
 use crate::rules::{self, Offer};
 
 /// Once one host can take the box, the others get this long to make a better offer.
@@ -24,7 +24,10 @@ const GRACE: Duration = Duration::from_millis(250);
 impl Offer {
     pub async fn of(host: &Host, backend: &BackendId) -> Result<Self, Failure> {
         let abilities = host.abilities(backend)?;
+        let base_image = host.base_images.lock().get(backend).cloned();
         Ok(Self {
+            base_image,
+            slots: Vec::new(),
             host: host.name.clone(),
             backend: backend.clone(),
             abilities,
@@ -32,6 +35,10 @@ impl Offer {
             draining: false,
             available_memory: None,
         })
+    }
+
+    pub fn read_slots(&mut self, records: &Records) -> Result<()> {
+        records.slots_on(&self.host, &self.backend).map(|slots| self.slots = slots)
     }
 
     /// Counts what unfinished operations are about to use.

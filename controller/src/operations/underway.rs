@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::hosts::Host;
 use crate::records::Operation;
-use crate::sagas::Saga;
+use crate::sagas::AnySaga;
 
 /// Lock it before the database, never after.
 #[derive(Default)]
@@ -32,7 +32,9 @@ pub struct Table {
 
 struct Entry {
     host: HostName,
-    subject: BoxId,
+    boxes: Vec<BoxId>,
+    /// It may take many minutes, so nothing waits for it.
+    is_build: bool,
     standing: watch::Receiver<Standing>,
     /// Present while the runner waits to try a stuck step again. Dropping it ends the runner.
     wake: Option<oneshot::Sender<()>>,
@@ -43,10 +45,13 @@ impl Table {
     pub fn add(&mut self, operation: &Operation) -> (watch::Sender<Standing>, CancellationToken) {
         let (sender, standing) =
             watch::channel(Standing::Running { progress: operation.pending.progress.clone() });
-        let (host, subject) = (operation.host.clone(), operation.saga.subject().clone());
-        self.disturbed.entry(host.clone()).or_default().insert(subject.clone());
+        let (host, boxes): (_, Vec<_>) =
+            (operation.host.clone(), operation.boxes().cloned().collect());
+        let is_build = matches!(operation.saga, AnySaga::Build(_));
+        self.disturbed.entry(host.clone()).or_default().extend(boxes.iter().cloned());
         let abandoned = CancellationToken::new();
-        let entry = Entry { host, subject, standing, wake: None, abandoned: abandoned.clone() };
+        let entry =
+            Entry { host, boxes, is_build, standing, wake: None, abandoned: abandoned.clone() };
         self.runners.insert(operation.id.clone(), entry);
         (sender, abandoned)
     }
@@ -67,7 +72,7 @@ impl Table {
 
     /// Ends the parked runner of a box that a new operation has taken over.
     pub fn supersede(&mut self, subject: &BoxId) {
-        self.runners.retain(|_, entry| entry.subject != *subject || entry.wake.is_none());
+        self.runners.retain(|_, entry| !entry.boxes.contains(subject) || entry.wake.is_none());
     }
 
     /// Call it before asking a host for its inventory.
@@ -76,7 +81,7 @@ impl Table {
             .runners
             .values()
             .filter(|entry| entry.host == *host)
-            .map(|entry| entry.subject.clone());
+            .flat_map(|entry| entry.boxes.iter().cloned());
         self.disturbed.insert(host.clone(), busy.collect());
     }
 
@@ -85,7 +90,7 @@ impl Table {
         if !self.disturbed.get(&host.name).is_some_and(|boxes| boxes.contains(id)) {
             return false;
         }
-        if self.runners.values().any(|entry| entry.subject == *id) {
+        if self.runners.values().any(|entry| entry.boxes.contains(id)) {
             self.unswept.insert(id.clone());
         } else {
             host.ask_for_sweep();
@@ -115,7 +120,9 @@ impl Underway {
     pub fn remove(&self, operation: &Operation, host: &Host) {
         let mut table = self.lock();
         table.runners.remove(&operation.id);
-        if table.unswept.remove(operation.saga.subject()) {
+        let unswept = operation.boxes().filter(|id| table.unswept.remove(id)).count();
+        // After a build, the old one goes, and so do its spares.
+        if unswept > 0 || operation.baking().is_some() {
             host.ask_for_sweep();
         }
         self.note_change();
@@ -138,7 +145,7 @@ impl Underway {
     /// Waits, up to a deadline, until the operations that run now on these hosts have ended or are stuck.
     pub async fn until_quiet(&self, is_meant: impl Fn(&HostName) -> bool, deadline: Duration) {
         let ids: Vec<_> = (self.lock().runners.iter())
-            .filter(|(_, entry)| is_meant(&entry.host))
+            .filter(|(_, entry)| is_meant(&entry.host) && !entry.is_build)
             .map(|(id, _)| id.clone())
             .collect();
         let is_busy = || {

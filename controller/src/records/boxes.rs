@@ -93,6 +93,11 @@ impl BoxRecord {
         &self.label.id
     }
 
+    /// Whether BB Box made it to build or try an image. Its snapshot is then a build.
+    pub fn is_for_build(&self) -> bool {
+        self.label.owner == Owner::Build
+    }
+
     pub fn enter(&mut self, state: BoxState, now: Timestamp) {
         (self.state, self.since, self.problem) = (state, now, None);
     }
@@ -100,7 +105,7 @@ impl BoxRecord {
     /// How to name the box on a command line.
     pub fn argument(&self) -> String {
         match &self.label.owner {
-            Owner::Spare => self.label.id.to_string(),
+            Owner::Spare | Owner::Build => self.label.id.to_string(),
             Owner::Thread(thread) => format!("{} --thread {thread}", self.label.name),
             Owner::Person => self.label.name.to_string(),
         }
@@ -112,6 +117,7 @@ fn owner_column(owner: &Owner) -> &str {
         Owner::Person => "",
         Owner::Thread(thread) => thread.as_str(),
         Owner::Spare => "(spare)",
+        Owner::Build => "(build)",
     }
 }
 

@@ -1,6 +1,7 @@
 //! `snapshots.db`. A write is durable when it returns.
 
 mod boxes;
+mod images;
 mod log;
 mod mirror;
 mod operations;
@@ -18,12 +19,16 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 pub use self::boxes::{BoxRecord, InBb, LastRestore};
+pub use self::images::{Attempt, Build, Slot};
 pub use self::mirror::Mirror;
 pub use self::operations::{Operation, Pending};
 pub use self::snapshots::SnapshotRecord;
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001_records.sql"), include_str!("migrations/002_pictures.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001_records.sql"),
+    include_str!("migrations/002_pictures.sql"),
+    include_str!("migrations/003_images.sql"),
+];
 
 pub struct Database {
     path: PathBuf,

@@ -1,16 +1,16 @@
 //! Operation records: a saga's state, and the command of its current step.
 
 use anyhow::Result;
-use bb_box_protocol::api::{OperationRequest, Standing};
+use bb_box_protocol::api::{BuildPlan, OperationRequest, Purpose, Standing};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{Failure, HostName, OperationId};
+use bb_box_protocol::model::{BoxId, Failure, HostName, OperationId};
 use bb_box_protocol::wire::command::Envelope;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Records;
 use crate::rules::Needs;
-use crate::sagas::AnySaga;
+use crate::sagas::{AnySaga, Saga};
 
 /// An unfinished operation.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,6 +21,19 @@ pub struct Operation {
     pub saga: AnySaga,
     pub needs: Needs,
     pub pending: Pending,
+}
+
+impl Operation {
+    /// Its subject, and any other box that it makes.
+    pub fn boxes(&self) -> impl Iterator<Item = &BoxId> {
+        std::iter::once(self.saga.subject()).chain(self.saga.also_makes())
+    }
+
+    /// What it builds, if it is a build and no try.
+    pub fn baking(&self) -> Option<&BuildPlan> {
+        let AnySaga::Build(build) = &self.saga else { return None };
+        Some(build.plan()).filter(|plan| matches!(plan.purpose, Purpose::Bake { .. }))
+    }
 }
 
 /// The step that is recorded and has no outcome yet.

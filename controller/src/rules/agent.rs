@@ -6,7 +6,7 @@
 //! | A box that threads run on    | takes, and deletes what its thread took                      |
 //! | A kept snapshot              | only sees it                                                 |
 
-use bb_box_protocol::api::{AcquireRequest, Change, RestoreRequest};
+use bb_box_protocol::api::{AcquireRequest, BuildRequest, Change, RestoreRequest};
 use bb_box_protocol::model::{Failure, SnapshotId};
 
 use super::Facts;
@@ -24,6 +24,16 @@ pub fn own_acquire(caller: &Caller, request: &AcquireRequest) -> Result<AcquireR
         caller.require_person()?;
     }
     Ok(AcquireRequest { thread: caller.thread_meant(request.thread.as_ref())?, ..request.clone() })
+}
+
+/// An agent only tries scripts, and a box that it keeps is its thread's.
+pub fn own_build(caller: &Caller, request: &BuildRequest) -> Result<BuildRequest, Failure> {
+    let mut request = request.clone();
+    match &mut request.r#try {
+        Some(r#try) => r#try.thread = caller.thread_meant(r#try.thread.as_ref())?,
+        None => caller.require_person()?,
+    }
+    Ok(request)
 }
 
 pub fn require_owner(caller: &Caller, record: &BoxRecord) -> Result<(), Failure> {

@@ -43,7 +43,9 @@ pub fn settle(
     }
 
     let is_wanted = state.enrol_asked || enrols_unasked;
-    let can_enrol = is_ready && record.label.owner != Owner::Spare && state.failure.is_none();
+    let can_enrol = is_ready
+        && !matches!(record.label.owner, Owner::Spare | Owner::Build)
+        && state.failure.is_none();
     // Not before BB confirms that an old machine is gone.
     if machines.is_empty() && is_wanted && can_enrol {
         let enrolment = state.enrolling.get_or_insert_with(|| BoxEnrolment {

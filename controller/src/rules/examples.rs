@@ -13,6 +13,8 @@ pub fn offer() -> Offer {
         host: "local".parse().unwrap(),
         backend: "local".parse().unwrap(),
         draining: false,
+        base_image: None,
+        slots: Vec::new(),
         available_memory: None,
         abilities: Abilities {
             kinds: vec!["linux".to_owned()],
@@ -48,6 +50,7 @@ pub fn facts() -> Facts {
         size: SIZE,
         created_at: now.timestamp(),
         forked_from: None,
+        image: None,
     };
     Facts {
         caller: crate::Caller::Person,

@@ -18,6 +18,8 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
         size: snapshot.label.source.size,
         host: facts.offer.host.clone(),
         backend: facts.offer.backend.clone(),
+        image: snapshot.label.source.image.clone(),
+        layers: Vec::new(),
     };
     Ok(ForkPlan { snapshot: snapshot.brief(), fork, cost: price::require_start(&facts.offer, 0)? })
 }

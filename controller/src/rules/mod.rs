@@ -8,6 +8,7 @@ pub mod enrolment;
 pub mod examples;
 mod fork;
 pub mod fork_check;
+pub mod images;
 mod names;
 mod new_box;
 mod obstacles;
@@ -24,7 +25,8 @@ use std::sync::Arc;
 
 use bb_box_protocol::api::{BoxState, Change, DeletePlan, Plan, SnapshotState};
 use bb_box_protocol::model::{
-    Abilities, BackendId, Bytes, Failure, HostName, KindAbilities, Owner, Printable, Room,
+    Abilities, BackendId, BaseImage, Bytes, Failure, HostName, KindAbilities, Owner, Printable,
+    Room,
 };
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{Obstacles, Usage};
@@ -43,7 +45,7 @@ pub use self::room::{gives_way, pressure, require as require_room};
 pub use self::size::default_on as default_size;
 use crate::Caller;
 use crate::config::Config;
-use crate::records::{BoxRecord, SnapshotRecord};
+use crate::records::{BoxRecord, Slot, SnapshotRecord};
 
 /// A backend on a host, as it is now.
 #[derive(Clone)]
@@ -52,6 +54,10 @@ pub struct Offer {
     pub backend: BackendId,
     pub abilities: Abilities,
     pub room: Room,
+    /// As its last sweep found it.
+    pub base_image: Option<BaseImage>,
+    /// Read only for a new box or a build.
+    pub slots: Vec<Slot>,
     /// This and the next are read only for a new box.
     pub draining: bool,
     /// Of its host, where the backend has a reserve of it.
@@ -146,6 +152,12 @@ fn require_configured(offer: &Offer, config: &Config) -> Result<(), Failure> {
 
 /// A spare must reach its owner untouched.
 fn require_owned(record: &BoxRecord) -> Result<(), Failure> {
+    if record.is_for_build() {
+        return Err(Failure::refused(
+            format!("{} is for building an image", record.label.name),
+            "To look inside such a box, run `bb-box image try --keep`.",
+        ));
+    }
     let spare = || {
         Failure::refused(
             format!("{} is a spare", record.label.name),

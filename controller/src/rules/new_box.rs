@@ -1,17 +1,18 @@
 //! Where a new box goes, and what it is.
 
+use std::cmp::Reverse;
+
 use bb_box_protocol::api::{AcquireRequest, BoxState, ClaimPlan, NewBoxPlan, Plan};
 use bb_box_protocol::model::{BoxName, Bytes, Failure, HostName, Owner, Printable};
 
+use super::images::{self, Shelf};
 use super::{Offer, room, size};
 use crate::config::{
     BACKEND_BOXES, BACKEND_ENABLED, BOXES_PER_THREAD, Config, DEFAULT_KIND, KIND_ENABLED,
 };
 use crate::records::BoxRecord;
 
-const STANDARD_IMAGE: &str = "standard";
-
-/// Of the offers that can take the box, a spare wins, then what is free of charge, then the least
+/// Of the offers that can take the box, one with a build of its image wins, then a spare, then what is free of charge, then the least
 /// loaded host, and then the first. If none can, the reason is that of the one that would have won.
 /// `boxes` are all that are not released.
 pub fn plan_acquire(
@@ -22,29 +23,32 @@ pub fn plan_acquire(
 ) -> Result<Plan, Failure> {
     let owner = if request.spare { Owner::Spare } else { request.thread.clone().into() };
     require_allowed_for(&owner, request.name.as_ref(), config, boxes)?;
-    if let Some(image) = request.image.as_deref().filter(|image| *image != STANDARD_IMAGE) {
-        return Err(Failure::not_found(
-            format!("there is no image \"{}\"", Printable(image)),
-            "Leave out --image to use the standard one.",
-        ));
-    }
-    let kind = kind_of(request, config);
+    let (image, kind) = images::choose(config, request)?;
     let plan_on = |offer: &Offer| {
         require_not_draining(offer)?;
         let base = config.preset(&kind, request.size.preset).within(offer.abilities.largest);
         let size = size::resolve(&request.size, base, offer, config, &kind)?;
         let (host, backend) = (offer.host.clone(), offer.backend.clone());
-        let plan = NewBoxPlan {
+        let recipe = Shelf { offer, config }.recipe(&image, &kind)?;
+        let mut plan = NewBoxPlan {
             name: request.name.clone(),
             thread: request.thread.clone(),
             kind: kind.clone(),
             size,
             host,
             backend,
+            image: recipe.label(&image),
+            layers: recipe.layers,
         };
-        match boxes.iter().find(|spare| !request.spare && can_stand_for(spare, &plan)) {
-            Some(spare) => require_open(offer, config, &kind)
-                .map(|()| Plan::Claim(ClaimPlan { spare: spare.id().clone(), r#box: plan })),
+        let spares = boxes.iter().filter(|spare| !request.spare && can_stand_for(spare, &plan));
+        match spares.max_by_key(|spare| (spare.label.image == plan.image, Reverse(spare.since))) {
+            Some(spare) => {
+                if spare.label.image == plan.image {
+                    plan.layers.clear();
+                }
+                require_open(offer, config, &kind)
+                    .map(|()| Plan::Claim(ClaimPlan { spare: spare.id().clone(), r#box: plan }))
+            }
             None => {
                 require_place(offer, config, &kind, boxes, Bytes(0)).map(|()| Plan::Acquire(plan))
             }
@@ -53,7 +57,15 @@ pub fn plan_acquire(
     let rank = |(offer, plan): &(&Offer, Result<Plan, Failure>)| {
         let is_claim = matches!(plan, Ok(Plan::Claim(_)));
         let is_priced = offer.abilities.price.is_some();
-        (plan.is_err(), offer.draining, !is_claim, is_priced, load(&offer.host, offers, boxes))
+        let runs_script = matches!(plan, Ok(Plan::Acquire(plan) | Plan::Claim(ClaimPlan { r#box: plan, .. })) if !plan.layers.is_empty());
+        (
+            plan.is_err(),
+            offer.draining,
+            runs_script,
+            !is_claim,
+            is_priced,
+            load(&offer.host, offers, boxes),
+        )
     };
     let best = offers
         .iter()
@@ -84,7 +96,7 @@ fn load(host: &HostName, offers: &[Offer], boxes: &[BoxRecord]) -> u64 {
     used * 1000 / u64::from(most.max(1))
 }
 
-fn require_not_draining(offer: &Offer) -> Result<(), Failure> {
+pub fn require_not_draining(offer: &Offer) -> Result<(), Failure> {
     let draining = || {
         Failure::refused(
             format!("the host {} is draining", offer.host),
@@ -94,9 +106,13 @@ fn require_not_draining(offer: &Offer) -> Result<(), Failure> {
     (!offer.draining).then_some(()).ok_or_else(draining)
 }
 
+/// A spare of the image itself, or an untouched one of the disk that its scripts run on.
 fn can_stand_for(spare: &BoxRecord, plan: &NewBoxPlan) -> bool {
     let label = &spare.label;
+    let (has, wanted) =
+        (label.image.clone().unwrap_or_default(), plan.image.clone().unwrap_or_default());
     label.owner == Owner::Spare
+        && (has == wanted || !has.at_start && has.build == wanted.build)
         && spare.state == BoxState::Ready
         && (&spare.host, &spare.backend, &label.kind, label.size)
             == (&plan.host, &plan.backend, &plan.kind, plan.size)
@@ -106,7 +122,7 @@ pub fn no_host() -> Failure {
     Failure::later("no host's agent answers", "Start it with `bb-box up`, then try again.")
 }
 
-fn nothing_offers(offers: &[Offer], kind: &str) -> Failure {
+pub fn nothing_offers(offers: &[Offer], kind: &str) -> Failure {
     if offers.is_empty() {
         return no_host();
     }

@@ -11,7 +11,7 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
     };
     let plan = match task {
         Upkeep::Revive => (facts.subject.state == BoxState::Ready).then_some(Plan::Start),
-        Upkeep::DropSpare if facts.subject.label.owner == Owner::Spare => {
+        Upkeep::DropSpare if matches!(facts.subject.label.owner, Owner::Spare | Owner::Build) => {
             Some(Plan::Release(release::plan_release(facts, false)?))
         }
         Upkeep::DropSpare => None,
@@ -19,6 +19,10 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
             let size = facts.subject.label.size;
             matches!(facts.subject.state, BoxState::Ready | BoxState::Stopped | BoxState::Failed)
                 .then_some(Plan::Resize(ResizePlan { from: size, to: size }))
+        }
+        Upkeep::DropBuild(id) => {
+            let snapshot = facts.snapshot(id.as_str())?;
+            facts.subject.is_for_build().then(|| delete(snapshot, "no image has it".to_owned()))
         }
         Upkeep::Expire(id) => {
             let snapshot = facts.snapshot(id.as_str())?;

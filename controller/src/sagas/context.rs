@@ -176,6 +176,7 @@ impl Context<'_> {
             snapshot: None,
             undo: None,
             notes,
+            build: None,
         })
     }
 }

@@ -4,9 +4,11 @@
 //! next step's command are recorded in one transaction. So after any crash there is exactly one
 //! command to send again, and the agent knows whether it ran. Undoing is done by steps like any other.
 
+mod build;
 mod context;
 mod delete;
 mod edit;
+mod layer;
 mod new_box;
 mod power;
 mod release;
@@ -20,6 +22,7 @@ use bb_box_protocol::model::{BoxId, Failure, SnapshotId};
 use bb_box_protocol::wire::command::{Command, Outcome};
 use serde::{Deserialize, Serialize};
 
+use self::build::Build;
 pub use self::context::Context;
 use self::delete::Delete;
 use self::edit::Edit;
@@ -46,6 +49,11 @@ pub trait Saga {
     fn also_holds(&self) -> Option<Borrowed> {
         None
     }
+
+    /// A second box of its own, which may have no record yet.
+    fn also_makes(&self) -> Option<&BoxId> {
+        None
+    }
 }
 
 pub enum Next {
@@ -56,7 +64,7 @@ pub enum Next {
     Failed(Failure),
 }
 
-/// A fork's hold on where it comes from.
+/// A new box's hold on the snapshot or build that it comes from.
 pub struct Borrowed {
     pub snapshot: SnapshotId,
     /// The source box, until the copy is made.
@@ -77,6 +85,7 @@ pub enum AnySaga {
     Delete(Delete),
     Restore(Restore),
     Edit(Edit),
+    Build(Build),
 }
 
 /// Writes the records that a plan starts with. `facts` are those of a box that exists already.
@@ -94,6 +103,7 @@ pub fn begin(
             cx,
         )?
         .into(),
+        Plan::Build(plan) => Build::begin(plan, cx)?.into(),
         Plan::Claim(plan) => NewBox::claim(plan, cx)?.into(),
         Plan::Edit(plan) => Edit::begin(plan, cx)?.into(),
         Plan::Fork(plan) => NewBox::fork(plan, facts()?, cx)?.into(),

@@ -2,20 +2,21 @@
 //!
 //! A fork boots only as far as its identity reset, with its network down. It is admitted once the
 //! check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
-//! never handed over, even while that deletion fails.
+//! never handed over, even while that deletion fails. An image with no build has its script run first.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{BoxState, ClaimPlan, ForkPlan, NewBoxPlan, Report};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, KindAbilities, Origin, Owner, Verdict,
+    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, KindAbilities, Layer, Origin, Owner,
+    Verdict,
 };
 use bb_box_protocol::wire::command::{Command, Outcome, Source};
 use serde::{Deserialize, Serialize};
 
 use super::context::boot_of;
-use super::{Borrowed, Context, Next, Saga, release};
+use super::{Borrowed, Context, Next, Saga, layer, release};
 use crate::records::{BoxRecord, SnapshotRecord};
 use crate::rules::{self, Facts};
 
@@ -27,6 +28,12 @@ pub struct NewBox {
     /// For a fork's check, how its backend's kinds come by their addresses.
     #[serde(default)]
     kinds: BTreeMap<String, KindAbilities>,
+    /// The scripts that are still to run in it.
+    #[serde(default)]
+    layers: Vec<Layer>,
+    /// What its start had to say, while those run.
+    #[serde(default)]
+    notes: Vec<String>,
     step: Step,
 }
 
@@ -38,28 +45,36 @@ enum Step {
     Claim,
     Check,
     Admit,
+    Layer,
     Discard(Failure),
 }
 
 impl NewBox {
     pub fn acquire(plan: NewBoxPlan, is_spare: bool, cx: &Context) -> Result<Self> {
         let owner = if is_spare { Owner::Spare } else { plan.thread.clone().into() };
-        Ok(Self {
-            label: record_new_box(plan, owner, None, cx)?,
-            snapshot: None,
-            kinds: BTreeMap::new(),
-            step: Step::Create,
-        })
+        let layers = plan.layers.clone();
+        Ok(Self { layers, ..Self::at(Step::Create, record_new_box(plan, owner, None, cx)?) })
+    }
+
+    fn at(step: Step, label: BoxLabel) -> Self {
+        let (layers, notes) = Default::default();
+        Self { label, snapshot: None, kinds: BTreeMap::new(), layers, notes, step }
     }
 
     pub fn claim(plan: ClaimPlan, cx: &Context) -> Result<Self> {
         let mut record = cx.records.get_box(&plan.spare)?;
         let owner = Owner::from(plan.r#box.thread);
         let name = free_name(plan.r#box.name.or(Some(record.label.name.clone())), &owner, cx)?;
-        record.label = BoxLabel { name, owner, created_at: cx.time(), ..record.label };
+        record.label = BoxLabel {
+            name,
+            owner,
+            created_at: cx.time(),
+            image: plan.r#box.image,
+            ..record.label
+        };
         record.enter(BoxState::Acquiring, cx.time());
         cx.records.save_box(&record)?;
-        Ok(Self { label: record.label, snapshot: None, kinds: BTreeMap::new(), step: Step::Claim })
+        Ok(Self { layers: plan.r#box.layers, ..Self::at(Step::Claim, record.label) })
     }
 
     pub fn fork(plan: ForkPlan, facts: &Facts, cx: &Context) -> Result<Self> {
@@ -81,7 +96,7 @@ impl NewBox {
             format!("Forked from {}, \"{name}\" ({taken}).", origin.box_name),
         )?;
         cx.log(source.id(), "fork-asked", format!("Asked to fork \"{name}\" as {}.", label.name))?;
-        Ok(Self { label, snapshot: Some(Box::new(snapshot)), kinds, step: Step::Create })
+        Ok(Self { snapshot: Some(Box::new(snapshot)), kinds, ..Self::at(Step::Create, label) })
     }
 
     fn capture(&self) -> Option<&Capture> {
@@ -135,6 +150,9 @@ impl NewBox {
             )?;
             snapshot = Some(cx.controller.snapshot_view(record, &source));
         }
+        if self.snapshot.is_none() && self.label.owner != Owner::Spare {
+            cx.note_use(&self.label.id)?;
+        }
         cx.log(&self.label.id, "acquired", format!("Ready, with {}.", self.label.size))?;
         Ok(Report { snapshot, ..cx.report(&self.label.id, notes)? }.into())
     }
@@ -159,7 +177,7 @@ impl NewBox {
 }
 
 /// The wanted name if it is free, or else a made-up one.
-fn free_name(mut name: Option<BoxName>, owner: &Owner, cx: &Context) -> Result<BoxName> {
+pub(super) fn free_name(mut name: Option<BoxName>, owner: &Owner, cx: &Context) -> Result<BoxName> {
     let mut attempt = 0;
     loop {
         match name {
@@ -170,7 +188,7 @@ fn free_name(mut name: Option<BoxName>, owner: &Owner, cx: &Context) -> Result<B
     }
 }
 
-fn record_new_box(
+pub(super) fn record_new_box(
     plan: NewBoxPlan,
     owner: Owner,
     forked_from: Option<Origin>,
@@ -186,6 +204,7 @@ fn record_new_box(
         size: plan.size,
         created_at: cx.time(),
         forked_from,
+        image: plan.image,
     };
     cx.records.save_box(&BoxRecord {
         unmarked: true,
@@ -201,10 +220,10 @@ impl Saga for NewBox {
 
     fn step(&self, cx: &Context) -> Result<(Command, String)> {
         let label = self.label.clone();
-        let source = self
-            .snapshot
-            .as_ref()
-            .map_or(Source::StandardImage, |snapshot| Source::Snapshot(snapshot.id().clone()));
+        let source = self.snapshot.as_ref().map_or_else(
+            || layer::source_of(&label),
+            |snapshot| Source::Snapshot(snapshot.id().clone()),
+        );
         let (command, progress) = match self.step {
             Step::Create => (Command::Create { label, source }, "Making the box's disk"),
             Step::Check => (
@@ -213,6 +232,9 @@ impl Saga for NewBox {
             ),
             Step::Claim => (Command::Resize { label }, "Claiming a spare"),
             Step::Admit => (cx.start_command(&label.id, false)?, "Starting the box"),
+            Step::Layer => {
+                return cx.layer_step(&label.id, self.layers.first().context("no script is left")?);
+            }
             Step::Discard(_) => (Command::Destroy { id: label.id }, "Clearing up"),
         };
         Ok((command, progress.to_owned()))
@@ -225,6 +247,21 @@ impl Saga for NewBox {
             }
             Step::Claim => outcome.map(|_| Step::Admit),
             Step::Check => self.check(outcome, cx)?.map(|()| Step::Admit),
+            Step::Admit if !self.layers.is_empty() => {
+                let started = cx.record_early_start(&self.label.id, outcome)?;
+                started.map(|notes| self.notes = notes).map(|()| Step::Layer)
+            }
+            Step::Layer => {
+                let ran = layer::ran_of(outcome).and_then(|ran| {
+                    let judged = layer::judge(&self.layers.remove(0), &ran);
+                    judged.map_err(|failure| failure.quoting(&ran.stderr))
+                });
+                if ran.is_ok() && self.layers.is_empty() {
+                    cx.set_state(&self.label.id, BoxState::Ready)?;
+                    return self.hand_over(self.notes.clone(), cx);
+                }
+                ran.map(|()| Step::Layer)
+            }
             Step::Admit => match cx.record_start(&self.label.id, outcome)? {
                 Ok(notes) => return self.hand_over(notes, cx),
                 Err(failure) => Err(failure),
@@ -248,6 +285,9 @@ impl Saga for NewBox {
     }
 
     fn also_holds(&self) -> Option<Borrowed> {
+        if self.snapshot.is_none() && matches!(self.step, Step::Create) {
+            return layer::hold_on_source(&self.label);
+        }
         let snapshot = self.snapshot.as_ref().filter(|_| !matches!(self.step, Step::Discard(_)))?;
         // Where addresses are lent, the check goes by whether the source is stopped.
         let leases = self.kinds.get(&self.label.kind).is_some_and(|kind| kind.leases_address);

@@ -5,6 +5,7 @@
 //! operation has touched since the inventory was asked for is passed over, and swept again later.
 
 mod boxes;
+mod images;
 mod on_request;
 mod outside;
 mod snapshots;
@@ -26,6 +27,7 @@ use crate::Controller;
 use crate::config::Config;
 use crate::hosts::Host;
 use crate::records::{BoxRecord, Records, SnapshotRecord};
+use crate::rules::images::Shelf;
 use crate::rules::{self, Offer};
 
 const INTERVAL: Duration = Duration::from_secs(180);
@@ -137,12 +139,18 @@ impl Controller {
         problems: &mut Vec<Failure>,
     ) -> Result<bool> {
         self.underway.lock().begin_sweep(&host.name);
-        let inventory = host.inventory(backend).await?;
+        let mut inventory = host.inventory(backend).await?;
+        host.base_images.lock().extend(inventory.base_image.take().map(|it| (backend.clone(), it)));
         problems.extend(inventory.unreadable.iter().map(unreadable));
         let mut due = self.settle_records(host, backend, inventory)?;
 
-        let (offer, config) = (self.offer_for_new_box(host, backend).await?, self.config.current());
+        let (mut offer, config) =
+            (self.offer_for_new_box(host, backend).await?, self.config.current());
         problems.extend(self.meter(&offer).err().map(Failure::from));
+        let now = self.now().timestamp();
+        due.extend(
+            self.database.write(|records| images::clear_away(&mut offer, &config, now, records))?,
+        );
         let mut boxes = self.database.read(|records| records.live_boxes())?;
         // The spares of another host that is draining are on their way out.
         let fleet = self.fleet.current();
@@ -162,7 +170,9 @@ impl Controller {
         );
 
         let upkeep = due.into_iter().map(|(id, task)| change(&id, Change::Upkeep { task }));
-        for request in upkeep.chain(missing.into_iter().map(OperationRequest::Acquire)) {
+        let bake = images::to_bake(Shelf { offer: &offer, config: &config }, now);
+        for request in upkeep.chain(missing.into_iter().map(OperationRequest::Acquire)).chain(bake)
+        {
             if let Err(error) = self.launch_unless_busy(request).await {
                 tracing::warn!("some upkeep on {} was refused: {error:#}", host.name);
             }

@@ -40,6 +40,7 @@ impl Controller {
         let mut failures = Vec::new();
         for thread in ended {
             self.revoke_credentials(RevokeCredentials::Thread(thread.clone())).await?;
+            self.database.write(|records| records.save_project(thread, None))?;
             let boxes = self.database.read(|records| records.live_boxes())?;
             for record in
                 boxes.into_iter().filter(|record| record.label.owner.thread() == Some(thread))

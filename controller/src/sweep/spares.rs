@@ -1,10 +1,11 @@
 //! Keeps as many spares as the configuration asks for.
 
 use bb_box_protocol::api::{AcquireRequest, BoxState};
-use bb_box_protocol::model::{BoxId, Owner};
+use bb_box_protocol::model::{BoxId, ImageName, Owner};
 
 use crate::config::{Config, SPARES};
 use crate::records::BoxRecord;
+use crate::rules::images::Shelf;
 use crate::rules::{self, Offer};
 
 /// Returns this offer's spares that must go, and the ones to make on it. `boxes` are every host's.
@@ -13,34 +14,40 @@ pub fn adjust(
     config: &Config,
     boxes: &[BoxRecord],
 ) -> (Vec<BoxId>, Vec<AcquireRequest>) {
-    let (mut unwanted, mut missing) = (Vec::new(), Vec::new());
+    let shelf = Shelf { offer, config };
+    let is_here = |spare: &BoxRecord| spare.host == offer.host && spare.backend == offer.backend;
+    let spares = || boxes.iter().filter(|record| record.label.owner == Owner::Spare);
+    let (mut kept, mut missing) = (Vec::new(), Vec::new());
     for kind in &offer.abilities.kinds {
-        let is_open = !offer.draining && rules::require_open(offer, config, kind).is_ok();
-        let mut wanted: usize = if is_open { config.get(&SPARES, kind) } else { 0 };
-        let size = rules::default_size(offer, config, kind);
-        for spare in boxes
-            .iter()
-            .filter(|record| record.label.owner == Owner::Spare && record.label.kind == *kind)
-        {
-            let is_here = spare.host == offer.host && spare.backend == offer.backend;
-            let is_good =
-                matches!(spare.state, BoxState::Acquiring | BoxState::Starting | BoxState::Ready)
-                    && (!is_here || spare.label.size == size);
-            if is_good && wanted > 0 {
-                wanted -= 1;
-            } else if is_here && spare.state != BoxState::Releasing {
-                unwanted.push(spare.id().clone());
-            }
+        if offer.draining || rules::require_open(offer, config, kind).is_err() {
+            continue;
         }
-        let (host, backend) = (Some(offer.host.clone()), Some(offer.backend.clone()));
-        let request = AcquireRequest {
-            kind: Some(kind.clone()),
-            host,
-            backend,
-            spare: true,
-            ..Default::default()
-        };
-        missing.extend(std::iter::repeat_n(request, wanted));
+        let baked = config.images.iter().filter(|(name, _)| shelf.current(name, kind).is_some());
+        let baked = baked.map(|(name, image)| (name.clone(), image.spares as usize));
+        for (name, wanted) in baked.chain([(ImageName::standard(), config.get(&SPARES, kind))]) {
+            let image = shelf.recipe(&name, kind).ok().and_then(|recipe| recipe.label(&name));
+            let size = rules::default_size(offer, config, kind);
+            let is_good = |spare: &&BoxRecord| {
+                let label = &spare.label;
+                matches!(spare.state, BoxState::Acquiring | BoxState::Starting | BoxState::Ready)
+                    && (&label.kind, &label.image.clone().unwrap_or_default().name) == (kind, &name)
+                    && (!is_here(spare) || (label.size, &label.image) == (size, &image))
+            };
+            let good: Vec<_> = spares().filter(is_good).take(wanted).map(BoxRecord::id).collect();
+            let request = AcquireRequest {
+                kind: Some(kind.clone()),
+                image: Some(name.to_string()),
+                host: Some(offer.host.clone()),
+                backend: Some(offer.backend.clone()),
+                spare: true,
+                ..Default::default()
+            };
+            missing.extend(std::iter::repeat_n(request, wanted - good.len()));
+            kept.extend(good);
+        }
     }
-    (unwanted, missing)
+    let must_go = |spare: &&BoxRecord| {
+        is_here(spare) && spare.state != BoxState::Releasing && !kept.contains(&spare.id())
+    };
+    (spares().filter(must_go).map(|spare| spare.id().clone()).collect(), missing)
 }

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    AcquireRequest, BoxState, Change, Check, ListBoxes, OperationRequest, Plan, Preset, ShowBox,
-    SizeRequest, ToolStep,
+    AcquireRequest, BoxState, Change, Check, ListBoxes, ListImages, OperationRequest, Plan, Preset,
+    ShowBox, SizeRequest, ToolStep,
 };
 use bb_box_protocol::model::{BackendId, BoxName, HostName};
 use schemars::JsonSchema;
@@ -44,7 +44,7 @@ pub struct Acquire {
     memory_gib: Option<f64>,
     /// How much its disk may hold.
     disk_gib: Option<u32>,
-    /// The image to start from: the standard one by default.
+    /// An image from box_list, or standard. By default this project's, if it has one for the kind.
     image: Option<String>,
     /// The backend to make it on.
     on: Option<BackendId>,
@@ -80,7 +80,8 @@ impl Tool for Acquire {
     }
 }
 
-/// List this thread's boxes, and the box that it runs on, if it runs on one.
+/// List this thread's boxes, and the box that it runs on, if it runs on one. Also the images that new
+/// boxes can start from.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
@@ -91,14 +92,21 @@ impl Tool for List {
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
         let boxes = cx.controller.list_boxes(&cx.caller, ListBoxes::default()).await?;
-        let (text, next) = match boxes.is_empty() {
+        let (mut text, next) = match boxes.is_empty() {
             true => ("This thread has no boxes.".to_owned(), "Get one with box_acquire."),
             false => (
                 boxes.iter().map(box_line).collect::<Vec<_>>().join("\n"),
                 "Run commands with box_run, and free a box that you are done with by box_release.",
             ),
         };
-        answer(text, json!({ "boxes": boxes }), next)
+        let mut images = Vec::new();
+        for view in cx.controller.images_for(&cx.caller, ListImages::default(), &[])? {
+            let (name, kinds) = (view.name, view.image.kinds);
+            let whose = if view.is_projects { ", this project's" } else { "" };
+            text += &format!("\nImage {name}, for {}{whose}.", kinds.join(" and "));
+            images.push(json!({ "name": name, "kinds": kinds, "isProjects": view.is_projects }));
+        }
+        answer(text, json!({ "boxes": boxes, "images": images }), next)
     }
 }
 

@@ -9,7 +9,7 @@ use schemars::transform::RecursiveTransform;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Context, Tool, bb, boxes, copy, draft, fork, restore, run, snapshots};
+use super::{Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, snapshots};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +65,8 @@ catalogue! {
     restore::Restore,
     fork::Fork,
     draft::Draft,
+    images::Try,
+    images::Set,
     bb::Enrol,
     bb::Thread,
 }

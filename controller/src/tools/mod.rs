@@ -7,6 +7,7 @@ mod catalogue;
 mod copy;
 mod draft;
 mod fork;
+mod images;
 mod jobs;
 pub mod mcp;
 mod restore;

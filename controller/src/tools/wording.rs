@@ -4,7 +4,11 @@ use bb_box_protocol::api::{BoxView, Report, SnapshotView, ToolAnswer};
 use bb_box_protocol::model::{Failure, FailureKind, Printable, Taker};
 
 /// The commands that a tool stands for.
-const TOOLS: [(&str, &str); 12] = [
+const TOOLS: [(&str, &str); 16] = [
+    ("image try", "box_image_try"),
+    ("image set", "box_image_set"),
+    ("image draft", "box_image_draft"),
+    ("image list", "box_list"),
     ("snapshot list", "box_snapshots"),
     ("snapshot delete", "box_snapshot_delete"),
     ("snapshot restore", "box_restore"),
@@ -54,6 +58,9 @@ fn as_arguments(text: &str) -> String {
 pub fn box_line(view: &BoxView) -> String {
     let BoxView { name, id, state, kind, size, .. } = view;
     let mut line = format!("{name} ({id}): {state}, {kind}, {size}");
+    if !view.image.name.is_standard() {
+        line += &format!("; image {}", view.image);
+    }
     if !view.threads_on_it.is_empty() {
         line += "; this thread runs on it";
     }

@@ -39,6 +39,7 @@ pub fn owner(owner: &Owner) -> String {
         Owner::Person => "Your machine".to_owned(),
         Owner::Thread(thread) => format!("Thread {thread}"),
         Owner::Spare => "Spare".to_owned(),
+        Owner::Build => "Building an image".to_owned(),
     }
 }
 

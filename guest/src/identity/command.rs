@@ -15,6 +15,8 @@ pub enum Command {
     Status,
     /// Remove the marker. Copies of this box will not reset, and its new snapshots will not fork.
     Unarm,
+    /// Remove this machine's IDs, keys and marker, as the last step in making an image of it.
+    Finalize,
     /// Mark this disk as the given box's, on this machine.
     Write {
         #[arg(long = "box")]
@@ -54,6 +56,7 @@ impl Command {
                 write!(stdout, "{}", status(&root, &evidence()?, decide::last_verdict(&root)))?
             }
             Self::Unarm => decide::unarm(&root).context("could not unarm (did you use sudo?)")?,
+            Self::Finalize => super::prepare_image(&root)?,
             Self::Write { box_id, source } => {
                 decide::arm(&root, box_id.as_str(), source, &evidence()?)?
             }

@@ -1,4 +1,4 @@
-//! The box's end of a session. All of it happens as the `box` user.
+//! The box's end of a session. All but an image's scripts happens as the `box` user.
 
 mod channel;
 mod run;
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::archive;
-use bb_box_protocol::wire::session::{CHUNK, Output, Session};
+use bb_box_protocol::wire::session::{CHUNK, Output, Program, Session};
 
 use self::channel::{Channel, Control};
 use crate::Root;
@@ -23,6 +23,10 @@ pub fn serve(root: &Root, session: Session, connection: UnixStream) -> Result<()
         Session::Run { program, directory, terminal } => {
             let directory = in_home(&account, directory.as_deref().unwrap_or("~"));
             run::run(root, &account, program, directory, terminal, &mut channel)
+        }
+        Session::RunAsRoot { argv } => {
+            let account = Account::root();
+            run::run(root, &account, Program::Argv(argv), account.home.clone(), None, &mut channel)
         }
         Session::Pack { path } => pack(&account, &path, &mut channel).map(|()| 0),
         Session::Unpack { path, name } => unpack(&account, &path, &name, &mut channel).map(|()| 0),

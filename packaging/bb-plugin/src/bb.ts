@@ -58,6 +58,7 @@ export interface MachineProvider {
 export interface CommandContext {
   cwd?: string;
   threadId?: string;
+  projectId?: string;
   signal: AbortSignal;
 }
 

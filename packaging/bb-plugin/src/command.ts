@@ -12,7 +12,7 @@ export function registerCommand(
   commands: unknown[],
 ): void {
   async function relay(words: string[], context: CommandContext): Promise<CommandResult> {
-    const { threadId: thread, signal } = context;
+    const { threadId: thread, projectId: project, signal } = context;
     const files = await program.ask<CallersFile[]>(["plan", "--", ...words]);
     const workspace = thread && files.length > 0 ? await workspaceOf(bb, thread) : undefined;
     const place = workspace && { ...workspace, folder: context.cwd ?? workspace.folder };
@@ -22,7 +22,7 @@ export function registerCommand(
       bb,
       place,
       { words, files },
-      (local, cwd) => program.run(local, { thread, signal, cwd }),
+      (local, cwd) => program.run(local, { thread, project, signal, cwd }),
       (result) => result.exitCode === 0,
     );
   }

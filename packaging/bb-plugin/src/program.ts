@@ -21,6 +21,8 @@ export interface Description {
 export interface Options {
   /** The call is then that thread's agent's. */
   thread?: string | undefined;
+  /** The BB project that the call is made in. */
+  project?: string | undefined;
   stdin?: string | undefined;
   signal?: AbortSignal | undefined;
   cwd?: string;
@@ -83,8 +85,8 @@ export class Program {
   }
 
   run(words: string[], options: Options = {}): Promise<CommandResult> {
-    const { thread, stdin, signal, cwd, keptBytes = KEPT_BYTES, onOutput } = options;
-    const env = { ...this.environment, BB_THREAD_ID: thread };
+    const { thread, project, stdin, signal, cwd, keptBytes = KEPT_BYTES, onOutput } = options;
+    const env = { ...this.environment, BB_THREAD_ID: thread, BB_PROJECT_ID: project };
     // SIGTERM would be passed on to the box's command, which may ignore it.
     const child = spawn(this.path, words, { env, cwd, signal, killSignal: "SIGKILL" });
     const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {

@@ -101,6 +101,7 @@ export function registerTools(
     const call = { name: tool.name, arguments: given ?? {}, frontEnd, canAsk: true };
     let step = await program.call<Step>("/v1/tools/call", call, {
       thread: context.threadId,
+      project: context.projectId,
       signal: context.signal,
     });
     const wasAsked = step.step === "form";

@@ -6,6 +6,7 @@ mod config;
 mod credentials;
 mod finding;
 mod hosts;
+mod images;
 pub mod openapi;
 mod operations;
 mod tools;
@@ -19,6 +20,7 @@ pub use self::bb::*;
 pub use self::config::*;
 pub use self::credentials::*;
 pub use self::hosts::*;
+pub use self::images::*;
 pub use self::operations::*;
 pub use self::tools::*;
 pub use self::views::*;
@@ -59,6 +61,13 @@ calls! {
     "/v1/snapshots/costs": ShowCosts => Vec<CostView>,
     "/v1/config/show": ShowConfig => ConfigView,
     "/v1/config/change": ChangeConfig => ConfigChanged,
+    "/v1/images/list": ListImages => Vec<ImageView>,
+    "/v1/images/show": ShowImage => ImageView,
+    "/v1/images/set": SetImage => ImageView,
+    "/v1/images/remove": RemoveImage => ImageView,
+    "/v1/images/builds": ListBuilds => Vec<BuildView>,
+    "/v1/images/refresh": NextToRefresh => Vec<BuildView>,
+    "/v1/threads/project": SetProject => (),
     "/v1/sweep": Sweep => Vec<LogEntry>,
     "/v1/doctor": Examine => Vec<Finding>,
     "/v1/events": ReadEvents => Vec<LogEntry>,

@@ -5,9 +5,10 @@ use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BoxRef, BoxView, SnapshotView};
+use super::{BoxRef, BoxView, BuildOutcome, BuildPlan, BuildRequest, SnapshotView};
 use crate::model::{
-    BackendId, BoxId, BoxName, Failure, HostName, Note, Size, SnapshotId, SnapshotName, ThreadName,
+    BackendId, BoxId, BoxImage, BoxName, Failure, HostName, Layer, Note, Project, Size, SnapshotId,
+    SnapshotName, ThreadName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +20,8 @@ pub enum OperationRequest {
         r#box: BoxRef,
         change: Change,
     },
+    /// Builds or tries an image. Its report has the outcome, good or bad.
+    Build(BuildRequest),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,10 +90,12 @@ pub enum Upkeep {
     Expire(SnapshotId),
     /// Delete an agent's snapshot from storage that is far too full.
     MakeRoom(SnapshotId),
-    /// Release a spare that is not wanted.
+    /// Release a spare that is not wanted, or a build's box that no build has.
     DropSpare,
     /// Write a guest's labels again, as a rollback from outside brought back old ones.
     Relabel,
+    /// Delete a build that no image has any more.
+    DropBuild(SnapshotId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -99,7 +104,10 @@ pub struct AcquireRequest {
     pub kind: Option<String>,
     pub name: Option<BoxName>,
     pub thread: Option<ThreadName>,
+    /// By default the project's, or else the standard one.
     pub image: Option<String>,
+    /// The person's project. A thread's own comes first.
+    pub project: Option<Project>,
     pub backend: Option<BackendId>,
     pub host: Option<HostName>,
     pub size: SizeRequest,
@@ -206,6 +214,7 @@ pub enum Plan {
     Fork(ForkPlan),
     Edit(EditPlan),
     Claim(ClaimPlan),
+    Build(BuildPlan),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -226,6 +235,10 @@ pub struct NewBoxPlan {
     pub size: Size,
     pub host: HostName,
     pub backend: BackendId,
+    /// `None` for its backend's own image.
+    pub image: Option<BoxImage>,
+    /// What runs in it before it is handed over.
+    pub layers: Vec<Layer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -319,4 +332,6 @@ pub struct Report {
     pub undo: Option<SnapshotView>,
     /// What the user should also know.
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub build: Option<BuildOutcome>,
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BackendId, BoxId, BoxName, Bytes, Failure, HostName, InstallId, Note, Origin, Size, SnapshotId,
-    SnapshotName, Taker, ThreadName,
+    BackendId, BoxId, BoxImage, BoxName, Bytes, Failure, HostName, InstallId, Note, Origin, Size,
+    SnapshotId, SnapshotName, Taker, ThreadName,
 };
 use crate::wire::link::Usage;
 
@@ -44,6 +44,11 @@ pub struct BoxView {
     pub thread: Option<ThreadName>,
     /// Made ahead, and nobody's yet.
     pub spare: bool,
+    /// BB Box's own, for building or trying its image.
+    #[serde(default)]
+    pub building: bool,
+    #[serde(default)]
+    pub image: BoxImage,
     pub size: Size,
     pub address: Option<IpAddr>,
     #[schemars(with = "String")]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Size};
+use super::{Bytes, KindLayer, Size};
 
 /// Each `Err` says why not, in words for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +54,8 @@ pub struct KindAbilities {
     /// Each guest is on a network of its own, so one address in two of them means nothing.
     #[serde(default)]
     pub own_network: bool,
+    #[serde(default)]
+    pub layer: Option<KindLayer>,
 }
 
 /// How a snapshot is taken.

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Printable;
 
+const QUOTE: &str = ". Its last lines:\n";
+const QUOTED_LINES: usize = 20;
+
 /// What a caller can do about a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -62,9 +65,21 @@ impl Failure {
         }
     }
 
-    /// The two lines that a terminal shows.
+    /// Adds the last lines of what a script printed.
+    #[must_use]
+    pub fn quoting(self, output: &str) -> Self {
+        let lines: Vec<_> = output.lines().collect();
+        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
+        let message = if last.is_empty() { self.message } else { self.message + QUOTE + &last };
+        Self { message, ..self }
+    }
+
+    /// The two lines that a terminal shows, after any that are quoted.
     pub fn report(&self) -> String {
-        format!("Error: {}\nNext: {}", Printable(&self.message), Printable(&self.next))
+        let (message, quoted) = self.message.split_once(QUOTE).unwrap_or((&self.message, ""));
+        let quoted: String =
+            quoted.lines().map(|line| format!("| {}\n", Printable(line))).collect();
+        format!("{quoted}Error: {}\nNext: {}", Printable(message), Printable(&self.next))
     }
 
     /// Says what the failure meant for the wider operation.

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BoxId, BoxName, ForkSafety, InstallId, Note, Owner, Size, SnapshotId, SnapshotName, ThreadName,
+    BoxId, BoxImage, BoxName, ForkSafety, InstallId, Note, Owner, Size, SnapshotId, SnapshotName,
+    ThreadName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub struct BoxLabel {
     pub size: Size,
     pub created_at: Timestamp,
     pub forked_from: Option<Origin>,
+    /// `None` for its backend's own image.
+    #[serde(default)]
+    pub image: Option<BoxImage>,
 }
 
 /// The snapshot that a fork was made from.

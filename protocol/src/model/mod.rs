@@ -6,6 +6,7 @@ mod box_key;
 mod failure;
 mod id;
 mod identity;
+mod image;
 mod label;
 mod name;
 mod size;
@@ -20,6 +21,10 @@ pub use id::{BoxId, CommandId, CredentialId, InstallId, OperationId, SnapshotId}
 pub use identity::{
     Digest, Fingerprints, ForkSafety, IdentityReading, Item, MarkerState, RESET_VERSION, Remains,
     ResetStatus, Verdict,
+};
+pub use image::{
+    BaseImage, BaseRecord, BoxImage, IMAGE_CONTRACT, IMAGE_RECORD, ImageName, ImageRecord,
+    KindLayer, Layer, LayerRecord, Project, Script,
 };
 pub use label::{BoxLabel, Capture, Origin, SnapshotLabel, Taker};
 pub use name::{BackendId, BoxName, HostName, Note, Owner, Printable, SnapshotName, ThreadName};

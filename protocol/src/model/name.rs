@@ -22,7 +22,7 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
-fn check_hostname(what: &str, text: &str) -> Result<(), Failure> {
+pub(super) fn check_hostname(what: &str, text: &str) -> Result<(), Failure> {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let problem = if !text.starts_with(|first: char| first.is_ascii_lowercase()) {
         "must start with a lower-case letter"
@@ -109,12 +109,14 @@ pub enum Owner {
     Thread(ThreadName),
     /// Nobody yet: the box was made ahead, for an acquire to claim.
     Spare,
+    /// BB Box itself, which builds or tries an image in it.
+    Build,
 }
 
 impl Owner {
     pub fn thread(&self) -> Option<&ThreadName> {
         match self {
-            Self::Person | Self::Spare => None,
+            Self::Person | Self::Spare | Self::Build => None,
             Self::Thread(thread) => Some(thread),
         }
     }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::session::Session;
 use crate::model::{
     BackendId, BoxId, BoxKey, BoxLabel, Bytes, Capture, CommandId, Failure, IdentityReading,
     OperationId, Size, SnapshotId, SnapshotLabel,
@@ -70,6 +71,14 @@ pub enum Command {
     /// Copies a snapshot into a held copy, which cannot start and outlives the guest.
     Hold {
         label: SnapshotLabel,
+    },
+    /// Runs a session's command to its end, or for this long. A script that must not run twice
+    /// sees to that itself.
+    Run {
+        id: BoxId,
+        session: Session,
+        input: String,
+        seconds: u32,
     },
 }
 
@@ -138,6 +147,17 @@ pub enum Done {
     Started(Box<Boot>),
     Taken(Box<HeldSnapshot>),
     Held(Box<HeldCopy>),
+    Ran(Box<Ran>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ran {
+    /// `None` if it was ended at its time limit.
+    pub status: Option<u8>,
+    /// The last lines of each.
+    pub stdout: String,
+    pub stderr: String,
+    pub millis: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,8 +12,8 @@ use super::roster::{Assignments, Roster};
 use super::session::Session;
 use crate::api::Finding;
 use crate::model::{
-    BackendId, BackendType, BoxId, BoxLabel, Bytes, CommandId, Failure, ForkSafety, Item,
-    OperationId, Room, SnapshotId,
+    BackendId, BackendType, BaseImage, BoxId, BoxLabel, Bytes, CommandId, Failure, ForkSafety,
+    Item, OperationId, Room, SnapshotId,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +114,7 @@ pub struct Inventory {
     pub unreadable: Vec<Unreadable>,
     /// Oldest first, as far back as the provider remembers.
     pub outside_rollbacks: Vec<OutsideRollback>,
+    pub base_image: Option<BaseImage>,
 }
 
 /// A rollback of one of the guests that someone made with the provider's own tools.

@@ -45,6 +45,10 @@ pub enum Session {
     Forward {
         port: u16,
     },
+    /// For an image's scripts. The API opens none.
+    RunAsRoot {
+        argv: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

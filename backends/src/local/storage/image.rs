@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bb_box_guest::{Root, identity};
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{BaseImage, BaseRecord, Failure, IMAGE_RECORD};
 use parking_lot::Mutex;
 
 use super::{ROOT, btrfs, is_complete, list, make_folder, remove_labelled};
@@ -25,10 +25,28 @@ impl Images {
         Self { folder, settings, building: Mutex::default() }
     }
 
+    fn name(&self) -> &str {
+        self.settings.image_archive.as_ref().map_or("standard", |archive| &archive.key)
+    }
+
+    pub fn describe(&self) -> BaseImage {
+        let read = |root: Root| {
+            let text = root.read_text(IMAGE_RECORD).ok().flatten();
+            let record = text.and_then(|text| serde_json::from_str(&text).ok());
+            record.map_or(BaseRecord::Missing, BaseRecord::Found)
+        };
+        let root = Root::open(&self.folder.join(self.name()).join(ROOT));
+        BaseImage {
+            id: self.name().to_owned(),
+            is_ours: self.settings.image_archive.is_none(),
+            record: root.map_or(BaseRecord::Unread, read),
+        }
+    }
+
     /// Returns the image's subvolume.
     pub fn ensure(&self, progress: &Progress) -> Result<PathBuf> {
         let archive = self.settings.image_archive.as_ref();
-        let image = self.folder.join(archive.map_or("standard", |archive| &archive.key));
+        let image = self.folder.join(self.name());
         if is_complete(&image)? {
             return Ok(image.join(ROOT));
         }

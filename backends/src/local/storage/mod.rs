@@ -52,7 +52,7 @@ pub struct Storage {
     file: Option<PoolFile>,
     /// `None` where the person's filesystem has them off.
     quotas: Option<Quotas>,
-    images: Images,
+    pub images: Images,
     seats: Mutex<HashMap<BoxId, u16>>,
 }
 

@@ -54,6 +54,7 @@ impl Mcp {
 
 impl Door for ThroughApi {
     async fn call(&self, call: CallTool, _: &Request) -> Result<ToolStep> {
+        self.client.enter_project(self.workspace.root()).await?;
         let mut call = CallTool { front_end: FrontEnd::Stdio, ..call };
         let mut step = self.client.call(&call).await?;
         while let ToolStep::Errand { errand: Errand::Read { folder, paths, .. }, .. } = step {

@@ -44,6 +44,10 @@ impl Workspace {
         Ok(Self { root, home: Home::from_environment()?, one_at_a_time: Default::default() })
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// The folder's name. If that is no thread's name, what is left of it and a digest of the rest.
     pub fn thread_name(&self) -> Result<ThreadName, Failure> {
         let name = self.root.file_name().unwrap_or_default().to_string_lossy();

@@ -1,0 +1,37 @@
+#!/bin/bash
+# Runs as root in an image. Writes its record and its lists of packages and files, and prints the record.
+# KNOWN is a JSON object of what the controller knows. The first standard image has no controller.
+set -euo pipefail
+
+share=/usr/share/bb-box
+mkdir -p $share
+cd $share
+: "${KNOWN:=$(date -u +'{"contract":1,"image":"standard","kind":"linux","build":"build.%Y%m%d-%H%M%S","built":"%FT%TZ"}')}"
+
+text() { printf '"%s"' "$(printf %s "${1:0:200}" | LC_ALL=C tr -cd ' !#-[]-~')"; }
+
+# The first two columns of a file, if it is there.
+object() {
+    local name value comma=
+    printf '{'
+    while IFS=$'\t' read -r name value _; do
+        printf '%s%s:%s' "$comma" "$(text "$name")" "$(text "$value")"
+        comma=,
+    done < <(head -n 50 "$1" 2>/dev/null)
+    printf '}'
+}
+
+dpkg-query -W >template-packages.tsv 2>/dev/null || true
+# A draft from a box takes for new whatever is in neither list.
+find /usr/local /opt /home/box /etc/apt /etc/profile.d -xdev -maxdepth 6 -print0 >files.list 2>/dev/null || true
+arch=$(uname -m)
+os=$(sed -n 's/^PRETTY_NAME=//p' /etc/os-release 2>/dev/null) || true
+upgraded=null
+[[ ! -s apt-snapshot ]] || upgraded=$(text "$(<apt-snapshot)")
+mib=$(du --one-file-system --summarize --block-size=1M / 2>/dev/null | cut -f1) || true
+
+printf '%s,"arch":%s,"os":%s,"aptSnapshot":%s,"tools":%s,"missingTools":%s,"sizeGiB":%d.%02d}\n' \
+    "${KNOWN%\}}" "$(text "${arch/aarch64/arm64}")" "$(text "$os")" "$upgraded" \
+    "$(object tools.tsv)" "$(object missing-tools.tsv)" $((mib / 1024)) $((mib % 1024 * 100 / 1024)) >image.json
+chmod 644 image.json files.list template-packages.tsv
+cat image.json
