@@ -88,11 +88,21 @@ impl Controller {
             if !request.spare {
                 first_sweep(host).await;
             }
-            let backends = match &request.backend {
-                Some(wanted) if host.runs(wanted) => vec![wanted.clone()],
-                _ => host.backends().into_iter().map(|(id, _)| id).collect(),
-            };
-            join_all(backends.iter().map(|backend| self.offer_for_new_box(host, backend))).await
+            if let Some(wanted) = request.backend.as_ref().filter(|wanted| host.runs(wanted)) {
+                return vec![self.offer_for_new_box(host, wanted).await];
+            }
+            let (free, paid): (Vec<_>, Vec<_>) =
+                host.backends().into_iter().partition(|(_, abilities)| abilities.price.is_none());
+            let mut answers =
+                join_all(free.iter().map(|(id, _)| self.offer_for_new_box(host, id))).await;
+            // A cloud is far away, so it is asked only if it may be needed.
+            let offers: Vec<_> = answers.iter().flatten().cloned().collect();
+            if !paid.is_empty() && !self.has_free_place(&offers, request).unwrap_or(false) {
+                answers.extend(
+                    join_all(paid.iter().map(|(id, _)| self.offer_for_new_box(host, id))).await,
+                );
+            }
+            answers
         };
         let mut asked: FuturesUnordered<_> = hosts.iter().map(of_host).collect();
         let (mut offers, mut refusal, mut deadline) = (Vec::new(), None, None);
