@@ -14,6 +14,18 @@ install_packages chromium
 command -v npm >/dev/null || install_packages nodejs npm
 [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --ignore-scripts --no-audit --no-fund >&2
 
+# The SSH server of boat.dev's stand-in, and the makers' own builds of msb.
+install_packages dropbear-bin openssh-client
+BB_BOX_TEST_MSB=${BB_BOX_TEST_MSB:-$(readlink -m "${CARGO_TARGET_DIR:-target}")/msb}
+for version in 0.7.7 0.7.11; do
+    [[ ! -x $BB_BOX_TEST_MSB/$version/microsandbox/_bundled/bin/msb ]] || continue
+    python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+    python3 -m pip download --quiet --no-deps --only-binary :all: --dest "$BB_BOX_TEST_MSB" "microsandbox==$version" >&2
+    python3 -m zipfile --extract "$BB_BOX_TEST_MSB/microsandbox-$version"-*.whl "$BB_BOX_TEST_MSB/$version"
+    chmod +x "$BB_BOX_TEST_MSB/$version/microsandbox/_bundled/bin/msb"
+done
+export BB_BOX_TEST_MSB
+
 # Built once by the product's own script, and again only when that changes.
 if [[ -z ${BB_BOX_TEST_IMAGE:-} ]]; then
     mkdir -p "${CARGO_TARGET_DIR:-target}"

@@ -4,13 +4,16 @@
 //! Every action can be repeated: it finds its own earlier work, whole or half done, and finishes it.
 //! When it returns, its effect survives a power cut.
 
+pub mod boat;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod docker;
 mod guest_client;
+pub mod host;
 pub mod inside;
 #[cfg_attr(not(target_os = "linux"), path = "local/absent.rs")]
 pub mod local;
+pub mod microsandbox;
 pub mod notes;
 pub mod own;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "most of it is for `local`"))]

@@ -19,6 +19,8 @@ pub fn providers() -> Vec<Provider> {
         crate::proxmox::provider(crate::proxmox::Flavor::Lxc),
         crate::proxmox::provider(crate::proxmox::Flavor::Qemu),
         crate::tart::provider(),
+        crate::boat::provider(),
+        crate::microsandbox::provider(),
     ]
     .into()
 }

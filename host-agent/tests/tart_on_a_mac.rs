@@ -26,7 +26,7 @@ async fn a_real_tart_conforms() -> anyhow::Result<()> {
         let backend = tart::provider().open(opening).await?;
         // A disk cannot shrink, so this is more than any usual image has.
         let size = Size { cores: 4, memory_mib: 4096, disk_gib: 160 };
-        let suite = Suite { size, larger: Size { memory_mib: 6144, ..size } };
+        let suite = Suite { size, larger: Size { memory_mib: 6144, ..size }, ..Suite::default() };
         eprintln!("{field} left out: {:?}", suite.check(&*backend, &install).await?);
         backend.purge().await?;
     }

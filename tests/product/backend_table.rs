@@ -1,7 +1,7 @@
 //! docs/backends.md, generated from each backend's abilities.
 
 use bb_box_backends::proxmox::{self, Flavor};
-use bb_box_backends::{docker, local, providers, tart};
+use bb_box_backends::{boat, docker, local, microsandbox, providers, tart};
 use bb_box_protocol::model::{Abilities, RestoreMethod, Size, Taking};
 
 /// No column depends on it.
@@ -40,6 +40,18 @@ fn rows() -> Vec<Row> {
             page: "proxmox.md",
             abilities: proxmox::abilities(Flavor::Qemu, ANY_SIZE),
             tested_on: "a stand-in, and its image under QEMU; no real node",
+        },
+        Row {
+            backend: "microsandbox",
+            page: "microsandbox.md",
+            abilities: microsandbox::abilities(true, ANY_SIZE),
+            tested_on: "the store of the real msb 0.7.7 and 0.7.11, with a stand-in for every boot",
+        },
+        Row {
+            backend: "boat",
+            page: "boat.md",
+            abilities: boat::abilities(vec![ANY_SIZE], None),
+            tested_on: "a stand-in held to its API's schemas, and never boat.dev",
         },
         Row {
             backend: "tart",

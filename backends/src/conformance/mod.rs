@@ -20,12 +20,14 @@ pub struct Suite {
     /// Two sizes that the provider offers exactly.
     pub size: Size,
     pub larger: Size,
+    /// The provider gives a guest another machine ID and host key each time.
+    pub new_machine_at_each_start: bool,
 }
 
 impl Default for Suite {
     fn default() -> Self {
         let size = Size { cores: 1, memory_mib: 512, disk_gib: 8 };
-        Self { size, larger: Size { memory_mib: 1024, ..size } }
+        Self { size, larger: Size { memory_mib: 1024, ..size }, new_machine_at_each_start: false }
     }
 }
 
@@ -45,7 +47,7 @@ impl Suite {
         ensure!(room.used < room.capacity, "the backend has no room: {room:?}");
 
         let mut guest = driver.new_label("source")?;
-        power(&driver, &guest).await.context("power")?;
+        power(&driver, &guest, self).await.context("power")?;
         let snapshot = take(&driver, &guest).await.context("take")?;
         skipped.extend(resize(&driver, &mut guest, self.larger).await.context("resize")?);
         match abilities.memory_snapshots {
@@ -65,7 +67,7 @@ impl Suite {
     }
 }
 
-async fn power(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
+async fn power(driver: &Driver<'_>, guest: &BoxLabel, suite: Suite) -> Result<()> {
     driver.create(guest, &Source::StandardImage).await?;
     driver.stop(guest, StopManner::AtOnce).await?;
     driver.backend.flush(&guest.id).await.context("a stopped guest has nothing to flush")?;
@@ -85,7 +87,8 @@ async fn power(driver: &Driver<'_>, guest: &BoxLabel) -> Result<()> {
             verdict == Verdict::Kept || (may_resume && verdict == first.identity.status.boot),
             "a restart said {verdict}"
         );
-        ensure!(identity.fingerprints == first.identity.fingerprints, "its identity changed");
+        let is_same = identity.fingerprints == first.identity.fingerprints;
+        ensure!(is_same || suite.new_machine_at_each_start, "its identity changed");
         driver.expect_file(guest, &format!("{manner:?}")).await?;
     }
     Ok(())

@@ -23,9 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
-use bb_box_protocol::model::{
-    Abilities, BoxId, Bytes, Field, RESET_VERSION, RestoreMethod, Room, Size,
-};
+use bb_box_protocol::model::{Abilities, BoxId, Field, RESET_VERSION, RestoreMethod, Room, Size};
 use bb_box_protocol::wire::guest::{Check, MarkerSource, Setup};
 use bb_box_protocol::wire::link::Inventory;
 use bollard::query_parameters::EventsOptions;
@@ -189,15 +187,7 @@ impl Backend for Docker {
     }
 
     async fn room(&self) -> Result<Room> {
-        let disk = rustix::fs::statvfs(&self.engine.data_folder)?;
-        let used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
-        Ok(Room {
-            used: Bytes(used),
-            capacity: Bytes(used + disk.f_bavail * disk.f_frsize),
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        crate::host::room_of(&self.engine.data_folder)
     }
 
     fn guest_stopped(&self) -> Arc<Notify> {

@@ -4,6 +4,7 @@
 //! from a snapshot, is the program installed and the call made again.
 
 mod exec;
+mod stock;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -19,8 +20,11 @@ use bb_box_protocol::wire::handshake;
 use bb_box_protocol::wire::session::Session;
 
 pub use self::exec::{ByCommand, Exec, OUTPUT_LIMIT};
+pub use self::stock::boot_of;
 use crate::guest_client::{self, within};
 
+/// For the reading before a stop. A guest that hangs must still be stopped.
+pub const LAST_READ_DEADLINE: Duration = Duration::from_secs(10);
 const CALL_DEADLINE: Duration = Duration::from_secs(60);
 const INSTALL_DEADLINE: Duration = Duration::from_secs(180);
 

@@ -115,7 +115,11 @@ impl Tart {
         };
         let kinds: Vec<_> = images.iter().map(|image| image.os.kind()).collect();
         let mac = Arc::new(Mac {
-            abilities: abilities(&kinds, mac_disk::can_attach(&tools).await, largest()?),
+            abilities: abilities(
+                &kinds,
+                mac_disk::can_attach(&tools).await,
+                crate::host::largest_box()?,
+            ),
             store: Store::open(home, id, install, state)?,
             tools,
             images,
@@ -141,16 +145,6 @@ fn tart_home(named: Option<PathBuf>) -> Result<PathBuf> {
     };
     anyhow::ensure!(home.is_absolute(), "Tart's folder, {}, is not a whole path", home.display());
     Ok(home)
-}
-
-fn largest() -> Result<Size> {
-    let mut host = sysinfo::System::new()?;
-    host.refresh_memory();
-    Ok(Size {
-        cores: std::thread::available_parallelism()?.get().try_into()?,
-        memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,
-        disk_gib: 256,
-    })
 }
 
 /// `can_attach` is whether the Mac can attach a fork's disk to clean it.

@@ -136,6 +136,12 @@ pub struct Unreadable {
     pub why: String,
 }
 
+impl Unreadable {
+    pub fn of(id: impl ToString, error: &anyhow::Error) -> Self {
+        Self { id: id.to_string(), why: format!("{error:#}") }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldGuest {
     pub label: BoxLabel,
