@@ -98,9 +98,13 @@ pub fn group_id(root: &Root, group: &str) -> Option<u32> {
 
 /// Every home folder, with those of users who were since deleted.
 pub fn homes(root: &Root) -> Result<Vec<PathBuf>> {
+    // There that file lists only the system's accounts, some of whose folders even root may not read.
+    if root.is_macos() {
+        return Ok([root.list("/Users")?, vec!["/var/root".into()]].concat());
+    }
     let users = root.read_text("/etc/passwd")?.unwrap_or_default();
     let listed = rows(&users).map(|[_, _, _, _, _, home, _]| PathBuf::from(home));
-    let mut homes = root.list(if root.is_macos() { "/Users" } else { "/home" })?;
+    let mut homes = root.list("/home")?;
     homes.extend(listed.filter(|home| home.is_absolute()).chain(["/root".into()]));
     homes.sort();
     homes.dedup();

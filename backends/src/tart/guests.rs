@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use bb_box_guest::provided::PROGRAM;
 use bb_box_protocol::model::{BoxId, BoxLabel, Failure};
 use bb_box_protocol::wire::command::{Admission, Boot, Source, StopManner};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::Usage;
 use bb_box_protocol::wire::session::Session;
 
+use super::held::Held;
 use super::note::{Memory, Wanted};
-use super::power::{Arrival, Held, NotResumed};
+use super::start::{Arrival, NotResumed};
 use super::store::Turn;
 use super::vm::Os;
 use super::{Mac, Tart};
@@ -22,9 +24,10 @@ use crate::{Guests, Progress};
 const VERDICT_DEADLINE: Duration = Duration::from_mins(3);
 const LEASE_DEADLINE: Duration = Duration::from_mins(1);
 
-/// The identity check makes new host keys where there are none.
-const FIRST_BOOT: &str = r#"set -e; rm -f /etc/ssh/ssh_host_*; mkdir -p /etc/bb-box
-printf '%s\n' "$1" >/etc/bb-box/user"#;
+/// The first identity check makes host keys where there are none. In an image that has the guest
+/// program, which is `$2`, that check has run by now.
+const FIRST_BOOT: &str = r#"set -e; [ -e "$2" ] || rm -f /etc/ssh/ssh_host_*
+mkdir -p /etc/bb-box; printf '%s\n' "$1" >/etc/bb-box/user"#;
 
 impl Held<'_> {
     /// After a failure, the next start may boot from the disk, unless it follows a restore.
@@ -75,7 +78,7 @@ impl Held<'_> {
         let (mac, vm) = (self.mac, self.vm.clone());
         let exec = mac.tools.exec(&vm);
         if self.note.is_new {
-            exec.output(&["/bin/sh", "-c", FIRST_BOOT, "sh", &mac.vm_user], b"").await?;
+            exec.output(&["/bin/sh", "-c", FIRST_BOOT, "sh", &mac.vm_user, PROGRAM], b"").await?;
             self.note.is_new = false;
             self.save().await?;
         }

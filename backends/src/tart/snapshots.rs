@@ -8,11 +8,11 @@ use bb_box_protocol::model::{
 use bb_box_protocol::wire::command::{HeldSnapshot, Survivor};
 use bb_box_protocol::wire::link::Obstacles;
 
+use super::held::Held;
 use super::note::{Note, Saved};
-use super::power::{self, Held};
 use super::store::Store;
 use super::vm::{Os, Vm};
-use super::{Mac, Tart, restore};
+use super::{Mac, Tart, limit, restore, stop};
 use crate::{Progress, Snapshots};
 
 fn at_rest(vm: &Vm, note: &Note) -> ForkSafety {
@@ -25,7 +25,7 @@ fn at_rest(vm: &Vm, note: &Note) -> ForkSafety {
 fn require_ready(store: &Store, vm: &Vm, os: Os) -> Result<()> {
     store.require_clones()?;
     if os == Os::Darwin {
-        power::require_suspendable(vm)?;
+        stop::require_suspendable(vm)?;
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ impl Snapshots for Tart {
                 let Some((vm, note)) = store.find(&id)? else { return Ok(Default::default()) };
                 let ready = require_ready(store, &vm, note.os()).map_err(Failure::from);
                 let place = match note.os() == Os::Darwin && !vm.is_up()? {
-                    true => power::require_place(&power::other_macos_guests(store, &vm)?),
+                    true => limit::require_place(&limit::other_macos_guests(store, &vm)?),
                     false => Ok(()),
                 };
                 let obstacles = Obstacles {

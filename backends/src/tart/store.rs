@@ -68,10 +68,15 @@ impl Store {
     }
 
     fn lock(&self, name: &str) -> Result<File> {
-        let lock =
-            File::options().append(true).read(true).create(true).open(self.locks.join(name))?;
-        lock.lock()?;
-        Ok(lock)
+        loop {
+            let lock =
+                File::options().append(true).read(true).create(true).open(self.locks.join(name))?;
+            lock.lock()?;
+            // The last holder may have deleted the file.
+            if lock.metadata()?.nlink() > 0 {
+                return Ok(lock);
+            }
+        }
     }
 
     pub fn turn(&self, id: &BoxId) -> Result<Turn> {

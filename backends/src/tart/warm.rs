@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::note::{Note, Platform, Wanted, Warmth};
 use super::vm::{Os, Vm};
-use super::{Image, Mac, files, power};
+use super::{Image, Mac, files, limit};
 use crate::blocking;
 
 /// Nothing tells of a new image, Tart or free place, so they are looked for this often.
@@ -136,8 +136,8 @@ impl Mac {
         }
         for (image, size) in missing {
             let id = BoxId::random(&mut rand::rng());
-            let others = power::other_macos_guests(&self.store, &self.store.vm(&id))?;
-            let has_place = image.os == Os::Linux || power::require_place(&others).is_ok();
+            let others = limit::other_macos_guests(&self.store, &self.store.vm(&id))?;
+            let has_place = image.os == Os::Linux || limit::require_place(&others).is_ok();
             if has_place && self.store.free()? > self.reserve {
                 let warmed = self.warm_up(&id, image, size).await;
                 self.discard_if_spare(&id, |warmth| warmth.ready_at.is_none()).await?;

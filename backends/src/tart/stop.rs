@@ -1,0 +1,160 @@
+//! Suspends a VM or shuts it down. Tart's own commands are no help in that: `stop` cuts the power or
+//! deletes saved memory, and `suspend` only sends a signal.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bb_box_protocol::model::{Failure, ForkSafety};
+use tokio::time::{sleep, timeout};
+
+use super::held::Held;
+use super::note::{Memory, Reading, Wanted};
+use super::store::Turn;
+use super::vm::{Os, STATE, Vm};
+use super::{Mac, files};
+use crate::inside::Exec;
+
+const SUSPEND_DEADLINE: Duration = Duration::from_mins(10);
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(90);
+
+/// Without `--suspendable`, a suspend ends the VM.
+pub fn require_suspendable(vm: &Vm) -> Result<()> {
+    if vm.is_up()? && !vm.is_our_run()? {
+        return Err(Failure::refused(
+            "the VM was started outside BB Box, so a suspend might end it",
+            "Stop the box with `bb-box stop`, which shuts it down, and start it again.",
+        )
+        .into());
+    }
+    Ok(())
+}
+
+impl Held<'_> {
+    /// Sees out a suspend or a shutdown that an earlier agent began.
+    pub async fn finish_leaving(&mut self) -> Result<()> {
+        if !self.vm.is_our_run()? {
+            return Ok(());
+        }
+        if self.vm.log().began_suspend() {
+            self.until_suspended().await
+        } else if self.os == Os::Linux && self.note.wanted != Wanted::Running {
+            self.shut_down().await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Reads the identity, which a stopped VM cannot tell, then suspends the VM or shuts it down.
+    pub async fn stop(&mut self, wanted: Wanted) -> Result<()> {
+        self.finish_leaving().await?;
+        if self.vm.is_up()? {
+            let suspends = self.os == Os::Darwin && self.vm.is_our_run()?;
+            self.leave(wanted, suspends).await?;
+        } else if wanted == Wanted::Off || self.note.wanted == Wanted::Running {
+            self.note.wanted = wanted;
+        }
+        self.commit().await
+    }
+
+    /// Leaves the VM shut down, whatever its system.
+    pub async fn stop_for_good(&mut self) -> Result<()> {
+        if self.vm.is_up()? {
+            self.leave(Wanted::Off, false).await?;
+        }
+        (self.note.wanted, self.note.memory) = (Wanted::Off, Memory::None);
+        self.commit().await
+    }
+
+    async fn leave(&mut self, wanted: Wanted, suspends: bool) -> Result<()> {
+        let fork_safety =
+            self.mac.inside(self.os, &self.mac.tools.exec(&self.vm)).fork_safety().await?;
+        self.note.wanted = wanted;
+        if suspends {
+            return self.suspend(fork_safety).await;
+        }
+        self.note_leaving(fork_safety).await?;
+        self.shut_down().await
+    }
+
+    async fn note_leaving(&mut self, fork_safety: ForkSafety) -> Result<()> {
+        (self.note.admitted, self.note.reading) =
+            (false, Some(Reading { fork_safety, mark: None }));
+        self.save().await
+    }
+
+    pub fn note_left(&mut self) {
+        if let Some(reading) = &mut self.note.reading {
+            reading.mark = Some(self.vm.mark());
+        }
+    }
+
+    pub async fn suspend(&mut self, fork_safety: ForkSafety) -> Result<()> {
+        require_suspendable(&self.vm)?;
+        self.note.memory = Memory::Saved;
+        self.note_leaving(fork_safety).await?;
+        self.mac.tools.change(&self.turn, &["suspend", &self.vm.name]).await?;
+        self.until_suspended().await
+    }
+
+    /// A second signal would end the VM in the middle of its save, so this only waits.
+    async fn until_suspended(&mut self) -> Result<()> {
+        timeout(SUSPEND_DEADLINE, self.vm.until_down())
+            .await
+            .context("the VM was not suspended within 10 minutes")??;
+        let log = self.vm.log();
+        if log.ended_suspend() && self.vm.has_memory() {
+            self.note_left();
+            self.note.resumes_from = Some(self.vm.mark());
+            return Ok(());
+        }
+        (self.note.memory, self.note.reading) = (Memory::None, None);
+        self.with_vm(|vm, _| files::remove_file(&vm.file(STATE))).await?;
+        self.commit().await?;
+        Err(Failure::failed(
+            format!("Tart could not save the VM's memory, and ended the VM: {}", log.last_words()),
+            "Check the Mac's free space. The box starts again from its disk.",
+        )
+        .into())
+    }
+
+    /// Cuts the power only if the guest does not go down by itself.
+    pub async fn shut_down(&mut self) -> Result<()> {
+        let exec = self.mac.tools.exec(&self.vm);
+        // The command may end with the guest, so its status says nothing.
+        let asked = async {
+            exec.output(&["shutdown", "-h", "now"], b"").await.ok();
+            std::future::pending().await
+        };
+        let is_down = tokio::select! {
+            () = asked => false,
+            down = timeout(SHUTDOWN_DEADLINE, self.vm.until_down()) => down.is_ok(),
+        };
+        drop(exec);
+        if !is_down {
+            self.note.reading = None;
+            self.mac.cut_power(&self.turn, &self.vm).await?;
+        }
+        self.note_left();
+        Ok(())
+    }
+}
+
+impl Mac {
+    /// `tart stop` is never run on a VM that is down, as it would delete its memory.
+    pub(super) async fn cut_power(&self, turn: &Turn, vm: &Vm) -> Result<()> {
+        for _ in 0..100 {
+            if !vm.is_up()? {
+                return Ok(());
+            }
+            // It fails for a run that has ended, or has not yet taken Tart's lock.
+            if self.tools.change(turn, &["stop", &vm.name, "--timeout", "5"]).await.is_err() {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+            timeout(SHUTDOWN_DEADLINE, vm.until_down())
+                .await
+                .context("Tart did not stop the VM")??;
+        }
+        bail!("Tart did not stop the VM")
+    }
+}
