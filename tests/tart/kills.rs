@@ -10,7 +10,7 @@ use crate::mac::Desk;
 
 #[test]
 fn kills() {
-    cases!(Desk::up(); during_a_take, during_a_restore, during_a_fork);
+    cases!(Desk::up(); during_a_take, during_a_restore, during_a_fork, a_release_deletes_what_was_cut_short);
 }
 
 impl Desk {
@@ -183,5 +183,14 @@ fn during_a_fork(desk: &Desk) {
     drop(hold);
     desk.lose_the_records();
     wait_until("it is cleared up", || desk.mac.names_in(&desk.mac.home().join("vms")).len() == 3);
+    desk.clear();
+}
+
+fn a_release_deletes_what_was_cut_short(desk: &Desk) {
+    let vm = desk.acquire("linux-arm64", "owl");
+    let copy = desk.work_folder().join(vm.trim_start_matches("bb-box-")).join("opaaaaaaaaaaaa");
+    for folder in [copy, desk.vm_folder(&format!("{vm}-new"))] {
+        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join("disk.img"), "")).unwrap();
+    }
     desk.clear();
 }
