@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bb_box_tests::{Background, cases, wait_until};
 
-use crate::mac::Desk;
+use crate::mac::{Desk, READ};
 
 #[test]
 fn kills() {
@@ -46,8 +46,12 @@ impl Desk {
     }
 
     fn until_it_holds(&self, name: &str, words: &str) {
-        wait_until("it runs again", || self.rig.call(&["run", name, "true"]).status == 0);
-        assert_eq!(self.read(name), words);
+        let mut read = None;
+        wait_until("it runs again", || {
+            read = Some(self.rig.call(&["run", name, READ])).filter(|call| call.status == 0);
+            read.is_some()
+        });
+        assert_eq!(read.unwrap().stdout.trim(), words);
     }
 }
 

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 const TOOLS: [&str; 5] = ["tart", "diskutil", "hdiutil", "sw_vers", "security"];
 
+pub const READ: &str = "echo $(cat ~/word /run/memory/word 2>/dev/null)";
+
 const IOREG: &str = r#"case $3 in
 AppleVirtIONetwork) echo "+-o AppleVirtIONetwork  <class AppleVirtIONetwork, id 0x100000231>"
     echo "      \"IOMACAddress\" = <$(tr -d : </sys/class/net/eth0/address)>" ;;
@@ -275,7 +277,7 @@ impl Desk {
 
     /// What its disk holds, then what its memory holds, if anything.
     pub fn read(&self, name: &str) -> String {
-        self.rig.run(name, "echo $(cat ~/word /run/memory/word 2>/dev/null)")
+        self.rig.run(name, READ)
     }
 
     pub fn until_state(&self, name: &str, state: &str) {
