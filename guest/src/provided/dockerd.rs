@@ -10,7 +10,6 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::mount::MountFlags;
 
 use super::PROGRAM;
 use crate::Root;
@@ -58,7 +57,10 @@ pub fn run() -> Result<()> {
 }
 
 /// A container's own cgroups are mounted read-only.
+#[cfg(target_os = "linux")]
 fn unlock_cgroups() -> io::Result<()> {
+    use rustix::mount::MountFlags;
+
     for line in fs::read_to_string("/proc/self/mounts")?.lines() {
         if let [_, place, "cgroup" | "cgroup2", options, ..] =
             line.split(' ').collect::<Vec<_>>()[..]
@@ -70,6 +72,11 @@ fn unlock_cgroups() -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unlock_cgroups() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// With cgroup v2, a container's cgroup can pass its controllers down only once it holds no process.
