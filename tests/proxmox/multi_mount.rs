@@ -89,7 +89,8 @@ fn a_thin_fork_has_no_mark_to_wait_for() {
 }
 
 pub fn thin_story(site: &Site) {
-    site.prepare(LXC, &["reserve-disk-gib=0"]);
+    site.prepare(LXC, &[]);
+    site.ok(&["backend", "set", LXC, "--field", "reserve-disk-gib=0"]);
     site.new_box(LXC, "fox");
     site.run("fox", "echo one >file");
     site.take("fox", "live");

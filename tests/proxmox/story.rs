@@ -30,6 +30,7 @@ fn the_node_is_prepared_once_and_the_doctor_checks_it(site: &Site) {
     assert!(secrets.values().all(|secret| !shown.contains(secret)));
     for (field, words) in [
         ("colour=red", "no field"),
+        ("reserve-disk-gib=1", "bb-box backend set"),
         ("bridge=a b", "not a name"),
         ("subnet=10.200.0.0/28", "each have an address"),
         ("storage=none", "no storage"),
@@ -62,6 +63,7 @@ fn a_box_is_saved_restored_and_forked(site: &Site) {
         (9900, "10.200.0.10", Some("1"))
     );
     assert_has(&guest.config["tags"], &format!("bb-box;box.{id};created."));
+    assert_has(&guest.config["tags"], ";kind.linux;template.9999;thread.operator");
     site.run("fox", "echo one >file");
     let snapshot = site.take("fox", "clean");
     site.ok(&["snapshot", "note", "fox", "clean", "50% é; a=b\n```\n<b>"]);

@@ -24,7 +24,7 @@ fn boxes_live_on_a_real_thin_pool() {
         &format!("of 512 MiB free, and its thin metadata is {}% full", metadata.ceil()),
     );
 
-    // A volume that was moved has the protection again, and its device can be inactive.
+    // A volume that was moved has the protection again.
     site.ok(&["stop", "cub"]);
     let guest = site.guest("cub");
     let device = site.node.device(&guest, None);

@@ -159,7 +159,10 @@ pub fn of_warm(install: &InstallId, build: &str, vmid: u32) -> Marks {
 }
 
 pub fn of_template(install: &InstallId, built: Timestamp, vmid: u32) -> Marks {
-    of_stock(install, "template", &format!("{built:.3}"), vmid)
+    let mut marks = of_stock(install, "template", &format!("{built:.3}"), vmid);
+    // Its clones inherit this one, and keep it.
+    marks.tags.push(format!("template.{vmid}"));
+    marks
 }
 
 pub fn snapshot_name(id: &SnapshotId) -> String {

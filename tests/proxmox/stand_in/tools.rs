@@ -164,6 +164,9 @@ fn manage(
         "unmount" => {
             node.power_off(&guest());
             fs::remove_file(mounted).unwrap();
+            if node.disks == Disks::LvmThin {
+                bb_box_tests::tool(&format!("lvchange -an pve/{}", guest().volume().unwrap().1));
+            }
         }
         _ => return Err(format!("the stand-in does not play {verb}")),
     }

@@ -79,7 +79,15 @@ impl Prepare {
             .map(|field| field.name.as_str())
             .filter(|name| !name.starts_with("token-"))
             .collect();
-        for (name, _) in &self.fields {
+        for (name, value) in &self.fields {
+            let backend = self.backend.backend_type();
+            ensure!(
+                name != "reserve-disk-gib",
+                Failure::usage(
+                    format!("{name} is the controller's to set"),
+                    format!("Run `bb-box backend set {backend} --field {name}={value}`.")
+                )
+            );
             ensure!(
                 names.contains(&name.as_str()),
                 Failure::usage(
