@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use bb_box_protocol::model::{BoxId, BoxLabel, Failure, ForkSafety};
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, ForkSafety, Owner};
 use bb_box_protocol::wire::command::{Admission, Boot, Source, StopManner};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::Usage;
@@ -175,8 +175,11 @@ impl Guests for Proxmox {
             return Ok(());
         }
         let safety = site.read_fork_safety(&guest).await?;
+        let is_build = labels::read_box(&guest).is_ok_and(|label| label.owner == Owner::Build);
         let verb = match manner {
             StopManner::AtOnce => "stop",
+            // An image is a snapshot of its stopped build box, and a suspended VM takes none.
+            StopManner::Shutdown if is_build => "shutdown",
             StopManner::Shutdown => site.flavor.pick("shutdown", "suspend"),
         };
         if verb == "suspend" {
