@@ -91,6 +91,7 @@ fn a_thin_fork_has_no_mark_to_wait_for() {
 pub fn thin_story(site: &Site) {
     site.prepare(LXC, &[]);
     site.ok(&["backend", "set", LXC, "--field", "reserve-disk-gib=0"]);
+    site.until_open(LXC);
     site.new_box(LXC, "fox");
     site.run("fox", "echo one >file");
     site.take("fox", "live");

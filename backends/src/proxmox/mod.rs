@@ -98,7 +98,8 @@ impl Proxmox {
         let abilities = abilities_on(flavor, &storage, largest()?);
         let site = Arc::new(Site {
             tasks: Tasks::open(api.clone(), &node).await?,
-            program: reach::guest_program(flavor, guest_program)?,
+            // It hashes the whole program, which must not hold up the link.
+            program: crate::blocking(move || reach::guest_program(flavor, guest_program)).await?,
             wants_warm_guests: Notify::new(),
             flavor,
             install,
