@@ -26,12 +26,13 @@ serve_disk() {
     within 60 test -s "$1.pid"
 }
 
-# The kernel's guards against speculation only slow an emulated processor down.
+# The kernel's guards against speculation only slow an emulated processor down. On a busy host,
+# udev can take longer than systemd would wait.
 boot() {
     serve_disk system
     serve_disk spare
     nice qemu-system-x86_64 -accel tcg -smp 1 -m 3G -nodefaults -display none -no-reboot \
-        -kernel kernel -initrd initrd -append 'root=/dev/vda console=ttyS0 panic=-1 mitigations=off' \
+        -kernel kernel -initrd initrd -append 'root=/dev/vda console=ttyS0 panic=-1 mitigations=off systemd.default_device_timeout_sec=900' \
         -drive if=virtio,format=raw,file=nbd:unix:system.sock \
         -drive if=virtio,format=raw,file=payload.disk,readonly=on \
         -drive if=virtio,format=raw,file=nbd:unix:spare.sock \
