@@ -17,7 +17,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::enrol::Certificate;
 use crate::service::{Control, WITHOUT_SERVICE};
-pub use crate::setup::StartOrder;
+pub use crate::setup::{StartOrder, require_not_joined};
 use crate::state::{Setup, State};
 use crate::{Agent, GUEST_PROGRAM, Journal, link, setup};
 
@@ -133,12 +133,10 @@ impl Action {
             }
             Self::Run => daemon::block_on(2, run(home)),
             Self::Install { settings } => install(home, settings),
-            Self::Uninstall { purge: false, .. } => Control::of(home, &state.require_setup()?).uninstall(),
-            Self::Uninstall { yes: false, .. } => Err(Failure::refused(
-                format!("nothing was removed: a purge deletes every box and snapshot of the agent in {}", home.path().display()),
-                "To do that for good, give --yes too.",
-            )
-            .into()),
+            Self::Uninstall { purge: false, .. } => {
+                Control::of(home, &state.require_setup()?).uninstall()
+            }
+            Self::Uninstall { yes: false, .. } => Err(unconfirmed_purge(home).into()),
             Self::Uninstall { delete_kept, .. } => {
                 daemon::block_on(1, setup::purge(home, delete_kept))?;
                 Daemon::Agent.remove_files(home)?;
@@ -161,6 +159,12 @@ impl Action {
             }
         }
     }
+}
+
+fn unconfirmed_purge(home: &Home) -> Failure {
+    let what = format!("every box and snapshot of the agent in {}", home.path().display());
+    let message = format!("nothing was removed: a purge deletes {what}");
+    Failure::refused(message, "To do that for good, give --yes too.")
 }
 
 fn install(home: &Home, change: SettingsChange) -> Result<()> {

@@ -27,6 +27,19 @@ fn of_another_install(home: &Home, next: &str) -> anyhow::Error {
     Failure::refused(message, next).into()
 }
 
+/// So that `bb-box up`, run by a slip on a host that has joined, makes no second controller there.
+pub fn require_not_joined(home: &Home) -> Result<(), Failure> {
+    match State::of(home).load_setup() {
+        Ok(Some(Setup { enrolment: Enrolment { controller, renewal: Some(own), .. }, .. })) => {
+            Err(Failure::refused(
+                format!("this home is that of the host {}, which joined {controller}", own.host),
+                "Start its agent with `bb-box-agent install`. To use that controller from here, run `bb-box login`.",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Leaves a running agent alone unless its set-up changes.
 pub fn start(home: &Home, order: StartOrder) -> Result<()> {
     let state = State::of(home);

@@ -98,6 +98,8 @@ fn a_token_works_once_and_says_what_is_wrong_with_it(rig: &Rig) {
     refuses(&other, &token, "has been used");
     host.start();
     rig.wait_for_host("once", "online");
+    let up = bb_box_tests::Call::of(rig.command(&["up"]).env("BB_BOX_HOME", host.home()));
+    assert!(up.stderr.contains("the host once") && !host.home().join("controller").exists());
     rig.refused(&["host", "add", "once"], 1, "--again");
     rig.refused(&["host", "add", "local"], 1, "another name");
 

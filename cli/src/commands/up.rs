@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bb_box_host_agent::program::{SettingsChange, StartOrder, check};
+use bb_box_host_agent::program::{SettingsChange, StartOrder, check, require_not_joined};
 use bb_box_protocol::api::{BoxState, ClientFile, GetStatus, HostView, LOCAL_HOST, ListBoxes};
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::{Home, create_private_folder};
@@ -32,6 +32,7 @@ impl Up {
     pub async fn start(self, client: &Client) -> Result<Result<Started, u8>> {
         client.require_own()?;
         let (home, change) = (Home::from_environment()?, self.settings.resolved()?);
+        require_not_joined(&home)?;
         // Before anything is made or sudo asks for a password. Later the agent checks for itself.
         if !home.agent().exists() {
             check(&change.clone().apply(None)?)?;
