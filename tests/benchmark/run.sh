@@ -28,7 +28,8 @@ unpack_lxd() (
 BB_BOX_BENCH_LXD=$(readlink -m "${CARGO_TARGET_DIR:-target}/lxd")
 export BB_BOX_BENCH_LXD
 mkdir -p "$(dirname "$BB_BOX_BENCH_LXD")"
-[[ -d $BB_BOX_BENCH_LXD || ${1:-} == docker ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
+[[ -d $BB_BOX_BENCH_LXD || ${1:-} == @(docker|far-host) ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
 
 cargo build --locked --release --package bb-box
-cargo_as_root bench --locked --package bb-box-tests --bench benchmark -- "$@"
+[[ ${1:-} == far-host ]] && bench=far-host || bench=benchmark
+cargo_as_root bench --locked --package bb-box-tests --bench "$bench" -- "$@"
