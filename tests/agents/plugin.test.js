@@ -222,6 +222,7 @@ test("a draft reads the thread's workspace through BB", async () => {
   assert.match(text, /larger than 512 KiB.*escapes the root.*-c marker\n/s);
   assert.doesNotMatch(text, /99\.99/);
   assert.ok((await bb.tool("box_image_draft", { folder: ".." }, "thr_a")).isError);
+  assert.match((await bb.cli(["image", "draft"], "thr_a")).stderr, /Use the tool box_image_draft/);
 });
 
 test("a box that reset enrols again, once its old machine is gone", async () => {

@@ -45,6 +45,6 @@ close STDOUT;
 exit if fork;
 close STDERR;
 while (my $client = $server->accept) {
-    my ($status, $headers, $body) = answer(do { local $/ = "\r\n\r\n"; <$client> });
+    my ($status, $headers, $body) = answer(scalar do { local $/ = "\r\n\r\n"; <$client> });
     print $client "HTTP/1.1 $status -\r\n${headers}Content-Length: ${\ length $body}\r\nConnection: close\r\n\r\n$body";
 }

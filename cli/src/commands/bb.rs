@@ -139,6 +139,11 @@ fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
     // The real run then prints the help or the mistake, and does nothing else.
     let Ok(matches) = root.clone().try_get_matches_from(line) else { return Ok(Vec::new()) };
     let (name, given) = matches.subcommand().context("there is no command")?;
+    // It would read a folder of BB's server, not of the caller.
+    if name == "image" && given.subcommand_name() == Some("draft") {
+        let next = "Use the tool box_image_draft, or `bb-box image draft` in a terminal.";
+        return Err(Failure::refused("BB cannot carry a project's folder", next).into());
+    }
     if !is_relayed(name) || (name == "events" && given.get_flag("follow")) {
         return Err(Failure::refused(
             format!(

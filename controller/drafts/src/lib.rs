@@ -86,7 +86,7 @@ pub fn draft(sources: &Sources) -> Result<Draft, TooLarge> {
 }
 
 fn outline(script: &mut Script) {
-    script.begin(Part::Outline, ".");
+    script.begin(Part::Outline, "the project");
     script.leave(
         "The whole script",
         "Nothing was found that a draft can install. Fill in these parts.",

@@ -143,8 +143,8 @@ fn language(cx: &mut Drafter, file: &str, name: &str, options: &mut Options) -> 
         }
         ("java", Some(version)) if version.starts_with(|first: char| first.is_ascii_digit()) => {
             let vendor = match take("jdkDistro").as_deref() {
-                None | Some("ms") => "microsoft".to_owned(),
-                Some("tem") => "temurin".to_owned(),
+                Some("ms") => "microsoft".to_owned(),
+                None | Some("tem") => "temurin".to_owned(),
                 Some("amzn") => "corretto".to_owned(),
                 Some("open") => "openjdk".to_owned(),
                 Some(other) => other.to_owned(),

@@ -7,7 +7,7 @@ use crate::{DEV, checked, draft, project};
 #[test]
 fn with_no_files_each_part_is_a_comment_to_fill_in() {
     let draft = draft(&[("README.md", "Hello")]);
-    draft.lists(".", "The whole script", "Fill in").lacks("apt-get");
+    draft.lists("the project", "The whole script", "Fill in").lacks("apt-get");
     assert!(draft.0.script.contains("# System packages:"));
 }
 
