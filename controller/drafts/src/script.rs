@@ -11,7 +11,7 @@ pub const PROFILE: &str = "/etc/profile.d/bb-box-project.sh";
 const WHAT_LIMIT: usize = 400;
 
 const OPENING: &str = "#!/bin/bash
-# A draft by `bb-box image draft`. It runs as root in a new box, which has no checkout and no secrets.
+# A draft by `bb-box image draft`. It runs as root in a new box, which has no checkout and no credentials.
 set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 ";

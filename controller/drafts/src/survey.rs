@@ -68,7 +68,7 @@ pub(crate) fn read(output: &[u8], script: &mut Script, tools: &mut Tools) {
         ),
         (
             "profile",
-            "It is not copied, as it may hold a secret. Add the variables that all boxes need.",
+            "It is not copied, as it may hold a token. Add the variables that all boxes need.",
         ),
     ] {
         all(kind).for_each(|path| script.leave(path, why));
@@ -76,7 +76,7 @@ pub(crate) fn read(output: &[u8], script: &mut Script, tools: &mut Tools) {
     if records.contains_key("removed") {
         script.leave(shell::join(all("removed")), "The box has lost these packages of its image. Remove them only if the project needs that.");
     }
-    let why = "Only packages and tools are compared. No file's content is read, so that no secret is copied.";
+    let why = "Only packages and tools are compared. No file's content is read, so that no key or token is copied.";
     script.leave("Settings and other files", why);
 }
 
