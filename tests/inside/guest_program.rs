@@ -16,11 +16,11 @@ use bb_box_protocol::wire::session::{Input, Output, Program, Session};
 use bb_box_tests::{Machine, StandInGuest, enter_own_network, tool};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 9, 8, 7);
-const ADMIT: Option<Admission> = Some(Admission { arm: true, set_clock: false, key: None });
+pub const ADMIT: Option<Admission> = Some(Admission { arm: true, set_clock: false, key: None });
 const INSTALLED: &str = "usr/local/lib/bb-box/guest/bb-box-guest";
 const VALUE_FILE: &str = "/run/secrets/env.sh";
 
-fn by_card() -> Setup {
+pub fn by_card() -> Setup {
     Setup {
         source: MarkerSource::Eth,
         check: Check::AtBoot,

@@ -3,3 +3,4 @@
 
 mod guest_program;
 mod replace;
+mod systemd;
