@@ -144,6 +144,8 @@ impl Contender for Engine<'_> {
 
     fn fork(&self, _: &str, snapshot: &str, fork: &str) {
         self.launch(fork, &self.image(snapshot));
+        // A fork is admitted apart from its check.
+        self.read_identity(fork);
     }
 
     /// By force, as the restored container runs on it.
