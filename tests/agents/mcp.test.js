@@ -44,7 +44,7 @@ for (const [way, options] of Object.entries(WAYS)) {
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);
-  assert.equal(tools.length, 16);
+  assert.equal(tools.length, 18);
   const reading = ["box_list", "box_status", "box_snapshots", "box_image_draft"];
   assert.deepEqual(marked("readOnlyHint"), reading);
   const destroying = ["box_release", "box_run", "box_copy", "box_snapshot_delete", "box_restore"];

@@ -53,9 +53,10 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// The inventory in a fixed order, and without sizes, which may change by themselves.
+    /// The inventory in a fixed order, without the backend's own image, and without sizes, which may
+    /// change by themselves.
     pub async fn holdings(&self) -> Result<Inventory> {
-        let mut inventory = self.backend.inventory().await?;
+        let mut inventory = Inventory { base_image: None, ..self.backend.inventory().await? };
         inventory.guests.sort_by_key(|guest| guest.label.id.to_string());
         inventory.snapshots.sort_by_key(|snapshot| snapshot.label.id.to_string());
         inventory.snapshots.iter_mut().for_each(|snapshot| snapshot.size = None);
@@ -170,6 +171,10 @@ impl<'a> Driver<'a> {
     pub async fn run(&self, label: &BoxLabel, script: &str) -> Result<String> {
         let program = Program::Script(script.to_owned());
         let session = Session::Run { program, directory: None, terminal: None };
+        self.session(label, session).await.with_context(|| format!("`{script}` failed"))
+    }
+
+    pub async fn session(&self, label: &BoxLabel, session: Session) -> Result<String> {
         let mut stream = self.backend.open(&label.id, session).await?;
         frame::write(&mut stream, &Input::End).await?;
         let mut stdout = Vec::new();
@@ -178,7 +183,7 @@ impl<'a> Driver<'a> {
                 Output::Stdout(bytes) => stdout.extend(bytes.into_vec()),
                 Output::Exit(0) => return Ok(String::from_utf8(stdout)?),
                 end @ (Output::Exit(_) | Output::Failed(_)) => {
-                    bail!("`{script}` ended with {end:?}")
+                    bail!("it ended with {end:?}")
                 }
                 Output::Stderr(_) | Output::StdoutEnd | Output::Credit => {}
             }

@@ -5,11 +5,12 @@ mod driver;
 
 use anyhow::{Context, Result, ensure};
 use bb_box_protocol::model::{
-    BoxLabel, ForkSafety, InstallId, OperationId, RestoreMethod, Size, SnapshotId, SnapshotLabel,
-    Verdict,
+    BoxImage, BoxLabel, ForkSafety, InstallId, OperationId, Owner, RestoreMethod, Size, SnapshotId,
+    SnapshotLabel, Verdict,
 };
 use bb_box_protocol::wire::command::{Admission, Source, StopManner, Survivor};
 use bb_box_protocol::wire::link::Inventory;
+use bb_box_protocol::wire::session::Session;
 
 use self::driver::Driver;
 use crate::Backend;
@@ -42,7 +43,7 @@ impl Suite {
         let driver = Driver::new(backend, install, self.size);
         let abilities = backend.abilities();
         let mut skipped = Vec::new();
-        ensure!(backend.inventory().await? == Inventory::default(), "the backend is not empty");
+        ensure!(driver.holdings().await? == Inventory::default(), "the backend is not empty");
         let room = backend.room().await?;
         ensure!(room.used < room.capacity, "the backend has no room: {room:?}");
 
@@ -61,7 +62,11 @@ impl Suite {
         missing_things(&driver).await.context("missing things")?;
         fork(&driver, &guest, &snapshot).await.context("fork")?;
 
-        let left = backend.inventory().await?;
+        if abilities.can_build(&guest.kind).is_ok() {
+            image(&driver, self.larger).await.context("image")?;
+        }
+
+        let left = driver.holdings().await?;
         ensure!(left == Inventory::default(), "the backend still holds {left:?}");
         Ok(skipped)
     }
@@ -245,4 +250,44 @@ async fn fork(driver: &Driver<'_>, source: &BoxLabel, snapshot: &SnapshotLabel) 
     driver.start(&fork).await?;
     driver.expect_file(&fork, "saved").await?;
     driver.destroy(&fork).await
+}
+
+/// An image's build is a snapshot of a finalized guest. Guests of any size are made from it after that
+/// guest has gone, and each boots as a new machine, with no reset.
+async fn image(driver: &Driver<'_>, larger: Size) -> Result<()> {
+    let backend = driver.backend;
+    let builder = BoxLabel { owner: Owner::Build, ..driver.new_label("builder")? };
+    driver.create(&builder, &Source::StandardImage).await?;
+    let unarmed = Admission { arm: false, set_clock: false, key: None };
+    let mut machines = vec![driver.admit(&builder, unarmed).await?.identity.fingerprints];
+    let script = "echo $USER >/etc/built && /usr/local/sbin/bb-box-identity finalize";
+    let argv = ["/bin/sh", "-c", script].map(str::to_owned).to_vec();
+    driver.session(&builder, Session::RunAsRoot { argv }).await?;
+    driver.stop(&builder, StopManner::Shutdown).await?;
+    let build = driver.new_snapshot_label(&builder)?;
+    driver.take_as_it_is(&build).await?;
+    if backend.abilities().held_copies {
+        backend.hold(&build, &driver.progress).await?;
+    }
+    driver.destroy(&builder).await?;
+
+    let image = Some(BoxImage { build: Some(build.id.clone()), ..BoxImage::default() });
+    let one = BoxLabel { image: image.clone(), ..driver.new_label("one")? };
+    let other = BoxLabel { image, size: larger, ..driver.new_label("other")? };
+    for guest in [&one, &other] {
+        driver.create(guest, &Source::Snapshot(build.id.clone())).await?;
+    }
+    driver.delete(&build.id).await?;
+    for guest in [&one, &other] {
+        let identity = driver.start(guest).await?.identity;
+        ensure!(identity.status.boot == Verdict::Unarmed, "its boot said {}", identity.status.boot);
+        ensure!(!machines.contains(&identity.fingerprints), "it is the same machine as another");
+        machines.push(identity.fingerprints);
+        ensure!(
+            driver.run(guest, "cat /etc/built").await? == "root\n",
+            "it lacks the script's work"
+        );
+        driver.destroy(guest).await?;
+    }
+    Ok(())
 }

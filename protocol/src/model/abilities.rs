@@ -41,6 +41,19 @@ impl Abilities {
     pub fn of_kind(&self, kind: &str) -> KindAbilities {
         self.by_kind.get(kind).cloned().unwrap_or_default()
     }
+
+    /// An image's build is a snapshot that boxes are copied from, so it needs what a fork needs.
+    pub fn can_build(&self, kind: &str) -> Result<(), String> {
+        let of_kind = self.of_kind(kind);
+        match of_kind.no_forks {
+            Some(why) => Err(why),
+            None if self.price.is_some() => Err("its snapshots are charged for".to_owned()),
+            None if of_kind.taking == Taking::BySuspending => {
+                Err("its snapshots hold memory".to_owned())
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

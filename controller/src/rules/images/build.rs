@@ -47,7 +47,11 @@ impl Shelf<'_> {
     /// Why the image is never built on this backend.
     pub fn not_baked(self, image: &ImageName, kind: &str) -> Option<String> {
         let is_never = self.config.images.get(image).is_some_and(|own| own.bake == Bake::Never);
-        self.can_build(kind).err().or(is_never.then(|| "it is set to --bake never".to_owned()))
+        self.offer
+            .abilities
+            .can_build(kind)
+            .err()
+            .or(is_never.then(|| "it is set to --bake never".to_owned()))
     }
 
     fn checks(

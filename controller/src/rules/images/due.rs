@@ -46,7 +46,9 @@ impl Shelf<'_> {
             Some(Bake::Auto) => uses > 1 || slot.is_some_and(|slot| slot.build.is_some()),
             Some(Bake::Never) => false,
         };
-        is_wanted && self.current(image, kind).is_none() && self.can_build(kind).is_ok()
+        is_wanted
+            && self.current(image, kind).is_none()
+            && self.offer.abilities.can_build(kind).is_ok()
     }
 }
 

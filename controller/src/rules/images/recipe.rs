@@ -7,7 +7,6 @@
 use bb_box_protocol::api::{AcquireRequest, Bake};
 use bb_box_protocol::model::{
     BaseRecord, BoxImage, Failure, ImageName, ImageRecord, KindLayer, Layer, Printable, Script,
-    Taking,
 };
 use jiff::Timestamp;
 
@@ -95,20 +94,6 @@ impl<'a> Shelf<'a> {
             contents.extend(covered.map(|kind| (name.clone(), *kind)));
         }
         contents
-    }
-
-    /// A build is a snapshot that boxes are copied from, so it needs what a fork needs.
-    pub fn can_build(self, kind: &str) -> Result<(), String> {
-        let (abilities, backend) = (&self.offer.abilities, &self.offer.backend);
-        let of_kind = abilities.of_kind(kind);
-        match of_kind.no_forks {
-            Some(why) => Err(why),
-            None if abilities.price.is_some() => Err(format!("{backend} charges for snapshots")),
-            None if of_kind.taking == Taking::BySuspending => {
-                Err(format!("a snapshot of {kind} on {backend} holds its memory"))
-            }
-            None => Ok(()),
-        }
     }
 
     /// The build that new boxes can start from. A project's changed script ends it at once.

@@ -45,7 +45,7 @@ impl<'a> Shelf<'a> {
             // An image that cannot be read is at least as old as its first box.
             let age = self.slot(image, kind).map(|slot| now.duration_since(slot.since));
             found.extend(match base {
-                _ if !is_lowest || self.can_build(kind).is_err() => None,
+                _ if !is_lowest || self.offer.abilities.can_build(kind).is_err() => None,
                 Some(BaseRecord::Missing) => Some(Staleness::NoRecord),
                 _ => age.map(
                     |age| if age > INTERVAL { Staleness::Old(age) } else { Staleness::Unread },
