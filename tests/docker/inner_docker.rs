@@ -23,6 +23,7 @@ fn a_boxs_docker_data_goes_with_its_snapshots() {
         a_copy_that_fails_leaves_the_box_running_as_it_was,
         a_container_is_not_left_paused_when_the_agent_dies,
         a_volume_without_its_image_is_an_incomplete_snapshot,
+        an_image_is_baked,
         a_purge_takes_the_volumes_too,
     };
 }
@@ -113,4 +114,8 @@ fn a_volume_without_its_image_is_an_incomplete_snapshot(site @ Site { rig, daemo
 
 fn a_purge_takes_the_volumes_too(site: &Site) {
     site.expect_a_clean_purge();
+}
+
+fn an_image_is_baked(site: &Site) {
+    site.rig.bake_an_image("docker", "linux-docker");
 }

@@ -3,6 +3,7 @@
 mod agents;
 mod baking;
 mod crashes;
+mod for_real;
 mod project;
 mod standard;
 mod trying;

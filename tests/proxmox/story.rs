@@ -12,6 +12,7 @@ fn containers() {
         a_box_is_saved_restored_and_forked,
         guests_of_others_are_left_alone,
         a_rollback_by_hand_is_logged_and_mended,
+        an_image_is_baked_beside_the_template,
         a_warm_guest_saves_the_clone,
     );
 }
@@ -53,6 +54,13 @@ fn the_node_is_prepared_once_and_the_doctor_checks_it(site: &Site) {
     assert_has(&site.doctor("proxmox-rights"), "lacks VM.Snapshot on /pool/bbbox");
     Call::ok(&mut site.prepare_command(LXC, &[]));
     assert_has(&site.doctor("proxmox-rights"), "\"ok\"");
+}
+
+fn an_image_is_baked_beside_the_template(site: &Site) {
+    let template = || site.guests_tagged("template").iter().map(|it| it.vmid).collect::<Vec<_>>();
+    let before = template();
+    site.bake_an_image(LXC, "linux");
+    assert_eq!(template(), before);
 }
 
 fn a_box_is_saved_restored_and_forked(site: &Site) {

@@ -24,9 +24,10 @@ cp -a /dev/{null,zero,full,random,urandom,tty} dev
 mount -t devpts -o newinstance,ptmxmode=0666 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
 ln -s /proc/self/fd dev/fd
-mount --bind usr/local run/local
+mkdir -p usr/share run/share
+for own in local share; do mount --bind usr/$own run/$own; done
 mount --bind -o ro /usr usr
-mount --move run/local usr/local
+for own in local share; do mount --move run/$own usr/$own; done
 pivot_root . run/host
 umount --lazy /run/host
 

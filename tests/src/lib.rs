@@ -4,6 +4,7 @@ mod cases;
 mod docker;
 mod guest;
 mod host;
+mod images;
 mod network;
 mod process;
 mod rig;

@@ -13,6 +13,7 @@ fn stories() {
         a_linux_box_is_taken_only_while_stopped,
         a_suspended_box_is_shut_down_for_its_resize,
         a_box_that_goes_down_is_noticed,
+        a_linux_image_is_baked,
         warm_guests_are_claimed_and_retired,
     );
 }
@@ -158,4 +159,8 @@ fn warm_guests_are_claimed_and_retired(desk: &Desk) {
     rig.ok(&["backend", "set", "tart", "--field", "warm-macos=0"]);
     wait_until("none is warm", || warm().is_empty());
     desk.clear();
+}
+
+fn a_linux_image_is_baked(desk: &Desk) {
+    desk.rig.bake_an_image("tart", "linux-arm64");
 }
