@@ -62,7 +62,7 @@ impl Suite {
         missing_things(&driver).await.context("missing things")?;
         fork(&driver, &guest, &snapshot).await.context("fork")?;
 
-        if abilities.can_build(&guest.kind).is_ok() {
+        if backend.abilities().can_build(&guest.kind).is_ok() {
             image(&driver, self.larger).await.context("image")?;
         }
 
