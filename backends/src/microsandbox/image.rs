@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::model::Digest;
+use bb_box_protocol::model::{BaseImage, Digest};
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
@@ -15,6 +15,15 @@ use super::settings::Image;
 use crate::{Progress, blocking, standard_image};
 
 impl Microsandbox {
+    /// `None` while an archive cannot be read.
+    pub(super) fn describe_base(&self) -> Option<BaseImage> {
+        match &self.settings.image {
+            Image::Named(name) => Some(BaseImage::given(name.clone())),
+            Image::Archive(path) => tag_of(path).ok().map(BaseImage::given),
+            Image::Standard => Some(BaseImage { is_ours: true, ..BaseImage::given("standard") }),
+        }
+    }
+
     /// Returns its name, and whether `msb` may pull it.
     pub(super) async fn image(&self, progress: &Progress) -> Result<(String, &'static str)> {
         let archive = match &self.settings.image {

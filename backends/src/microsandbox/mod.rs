@@ -125,7 +125,7 @@ impl Backend for Microsandbox {
 
     async fn inventory(&self) -> Result<Inventory> {
         let (guests, saved) = tokio::try_join!(self.guests_where(|_| true), self.all_saved())?;
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory { base_image: self.describe_base(), ..Inventory::default() };
         for Found { name, guest, .. } in replace::currents(guests) {
             let is_admitted = |mark| guest.runs() && mark == self.boot_mark(&guest);
             let admitted =
