@@ -1,6 +1,6 @@
 //! The readings, thin clones and rollbacks, on a real LVM thin pool.
 
-use bb_box_tests::tool;
+use bb_box_tests::{tool, wait_until};
 
 use crate::multi_mount::thin_story;
 use crate::site::{Site, assert_has};
@@ -36,7 +36,12 @@ fn boxes_live_on_a_real_thin_pool() {
 
     site.node.inject("vzrollback", Fault::Dies);
     site.refused(&["snapshot", "restore", "cub", "marked", "--replace"], 1, "removed the disk");
-    let advice = site.call(&["start", "cub"]).stderr;
+    // On a starved machine the agent may first be too slow to answer.
+    let mut advice = String::new();
+    wait_until("it says how to mend that", || {
+        advice = site.call(&["start", "cub"]).stderr;
+        advice.contains("run `lvcreate ")
+    });
     tool(advice.split('`').nth(1).unwrap().split(" && ").next().unwrap());
     std::os::unix::fs::symlink(format!("/dev/pve/vm-{}-disk-0", guest.vmid), &device).unwrap();
     site.node.state().unlock(guest.vmid);
