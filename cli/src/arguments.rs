@@ -41,12 +41,20 @@ impl Target {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Repeatable {
     /// Any text of your choice. The same call with the same text gives the first one's answer, and is
     /// not done twice.
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new(), display_order = 850)]
     pub request: Option<String>,
+}
+
+impl Repeatable {
+    /// For one of several operations of a call. The first has the call's own text.
+    pub fn part(&self, number: u32) -> Self {
+        let suffix = if number > 0 { format!("/{number}") } else { String::new() };
+        Self { request: self.request.as_ref().map(|key| format!("{key}{suffix}")) }
+    }
 }
 
 #[derive(Args)]

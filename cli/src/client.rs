@@ -152,6 +152,11 @@ impl Client {
         self.call(&Check { request }).await
     }
 
+    pub async fn has_begun(&self, repeatable: &Repeatable) -> bool {
+        let Some(key) = &repeatable.request else { return false };
+        self.call(&Follow { id: OperationId::from_key(key), seen: None }).await.is_ok()
+    }
+
     /// Runs an operation to its end, showing its progress if it is slow.
     pub async fn operate(
         &self,

@@ -55,6 +55,18 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add_for_agents_too(|controller, caller, call| async move {
             controller.read_events(&caller, call).await
         })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.show_tree(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.set_secret(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.list_secrets(&caller, call).await
+        })
+        .add_for_agents_too(|controller, caller, call| async move {
+            controller.remove_secret(&caller, call).await
+        })
         .add(|controller, call| async move { controller.forget_snapshots(call).await })
         .add(|controller, call| async move { controller.show_costs(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })

@@ -25,10 +25,12 @@ mod queries;
 mod records;
 mod rules;
 mod sagas;
+mod secrets;
 mod service;
 mod sessions;
 mod sweep;
 pub mod tools;
+mod tree;
 mod web;
 
 use std::path::Path;
@@ -70,6 +72,7 @@ pub struct Controller {
     hosts: Hosts,
     underway: Underway,
     sessions: Sessions,
+    secrets: secrets::SecretFile,
     bb_threads: bb::Threads,
     forms: tools::Forms,
     jobs: tools::Jobs,
@@ -98,6 +101,7 @@ impl Controller {
             hosts: Hosts::new(run),
             underway: Underway::default(),
             sessions: Sessions::default(),
+            secrets: secrets::SecretFile::open(home.controller().join("secrets.json"))?,
             bb_threads: bb::Threads::open(home.controller().join("bb-threads.json"))?,
             browsers: web::Browsers::open(home.controller().join("browsers.json"))?,
             forms: tools::Forms::default(),

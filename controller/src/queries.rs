@@ -77,6 +77,7 @@ impl Controller {
             thread: source.label.owner.thread().cloned(),
             state: record.state_if(is_reachable),
             undo: label.undo,
+            checkpoint: label.checkpoint,
             kept_until: label.kept_until,
             taken_at: label.taken_at,
             taken_by: label.taker,
@@ -134,17 +135,11 @@ impl Controller {
             crate::rules::require_live(&record)?;
             Ok((record.clone(), caller.snapshots(&record, records)?))
         })?;
-        let count = |undo: bool| {
-            snapshots
-                .iter()
-                .filter(|snapshot| snapshot.exists() && snapshot.label.undo == undo)
-                .count()
-        };
         let mut details = BoxDetails {
             view: self.box_view_for(caller, &record),
             usage: Default::default(),
-            snapshots: count(false),
-            undos: count(true),
+            snapshots: snapshots.iter().filter(|snapshot| snapshot.counts()).count(),
+            undos: snapshots.iter().filter(|snapshot| snapshot.is_undo()).count(),
             no_disk_limit: None,
         };
         if let Some(host) = self.hosts.if_online(&record.host) {

@@ -57,7 +57,7 @@ impl Controller {
         caller: &Caller,
         request: OpenSession,
     ) -> Result<(Box<dyn Duplex>, Option<Listed>)> {
-        if matches!(request.session, Session::RunAsRoot { .. }) {
+        if request.session.needs_root() {
             let message = "a session runs as the box user";
             return Err(Failure::refused(message, "Use sudo in the command.").into());
         }

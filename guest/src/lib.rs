@@ -11,8 +11,10 @@ mod macos;
 mod os;
 pub mod provided;
 mod root;
+mod secrets;
 pub mod server;
 mod session;
+pub mod wiped;
 
 pub use root::Root;
 

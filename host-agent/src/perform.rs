@@ -7,7 +7,9 @@ use bb_box_backends::{Backend, Progress};
 use bb_box_protocol::model::{BoxId, Capture, Failure};
 use bb_box_protocol::wire::command::{Command, Done, Flush};
 use bb_box_protocol::wire::link::Power;
+use bb_box_protocol::wire::session::Session;
 
+const WIPE_SECONDS: u32 = 300;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(15);
 
 pub async fn perform(
@@ -16,8 +18,12 @@ pub async fn perform(
     progress: &Progress,
 ) -> Result<Done> {
     match command {
-        Command::Start { label, admission } => {
-            return Ok(Done::Started(Box::new(backend.start(label, *admission, progress).await?)));
+        Command::Start { label, admission, wipe: paths } => {
+            let boot = backend.start(label, *admission, progress).await?;
+            if !paths.is_empty() && boot.identity.status.boot.lets_box_run() {
+                wipe(backend, &label.id, paths).await?;
+            }
+            return Ok(Done::Started(Box::new(boot)));
         }
         Command::Take { label, flush: when } => {
             let id = &label.source.id;
@@ -50,6 +56,19 @@ pub async fn perform(
         Command::Destroy { id } => backend.destroy(id).await?,
     }
     Ok(Done::Nothing)
+}
+
+async fn wipe(backend: &dyn Backend, id: &BoxId, paths: &[String]) -> Result<(), Failure> {
+    let session = Session::Wipe(paths.to_vec());
+    let why = match crate::script::run(backend, id, &session, "", WIPE_SECONDS).await {
+        Ok(ran) if ran.status == Some(0) => return Ok(()),
+        Ok(_) => format!("it did not end within {WIPE_SECONDS} s"),
+        Err(error) => format!("{error:#}"),
+    };
+    Err(Failure::refused(
+        format!("its wipe failed: {why}"),
+        "Mend that in the source box, take a new snapshot, and fork that.",
+    ))
 }
 
 async fn flush(backend: &dyn Backend, id: &BoxId) -> Result<()> {

@@ -41,6 +41,22 @@ for (const [way, options] of Object.entries(WAYS)) {
   });
 }
 
+test("a command is rolled back, forks come in numbers, and a secret is never shown", async () => {
+  const { ok } = await connect({ thread: "trying" });
+  const box = (await ok("box_acquire", {})).box.name;
+  const run = (command, more) => ok("box_run", { box, command, ...more });
+  const failed = await run("touch left; false", { rollback_on_failure: true });
+  assert.match(failed.notes.at(-1), /was rolled back/);
+  assert.equal((await run("test -e left")).exitStatus, 1);
+
+  assert.doesNotMatch(JSON.stringify(await ok("box_secret", { name: "KEY", value: "hush" })), /hush/);
+  const { boxes } = await ok("box_fork", { box, count: 2 });
+  assert.equal((await run("printf $KEY", { box: boxes[1].id })).stdout, "hush");
+  const { nodes } = await ok("box_tree", { box });
+  assert.equal(nodes.filter(({ snapshot }) => !snapshot).length, 3);
+  for (const each of [box, ...boxes.map(({ id }) => id)]) await ok("box_release", { box: each });
+});
+
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);

@@ -3,6 +3,7 @@
 mod access;
 mod backend_table;
 mod boxes;
+mod branching;
 mod conformance;
 mod copy;
 mod dns;
@@ -14,6 +15,7 @@ mod images;
 mod inspect;
 mod limits;
 mod run;
+mod secrets;
 mod sessions;
 mod snapshots;
 mod stand_ins;

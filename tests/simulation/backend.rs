@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use bb_box_backends::{Backend, Guests, Progress, Snapshots};
 use bb_box_protocol::model::*;
 use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
-use bb_box_protocol::wire::frame::Duplex;
+use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Inventory, Power, Usage};
-use bb_box_protocol::wire::session::Session;
+use bb_box_protocol::wire::session::{Output, Session};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -213,8 +213,14 @@ impl Guests for Simulated {
         Ok(Usage::default())
     }
 
-    async fn open(&self, _: &BoxId, _: Session) -> Result<Box<dyn Duplex>> {
-        bail!("a simulated guest runs no programs")
+    async fn open(&self, _: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
+        anyhow::ensure!(
+            matches!(session, Session::Wipe(_) | Session::PlaceSecrets(_)),
+            "a simulated guest runs no programs"
+        );
+        let mut answer = Vec::new();
+        frame::write_blocking(&mut answer, &Output::Exit(0))?;
+        Ok(Box::new(tokio::io::join(std::io::Cursor::new(answer), tokio::io::sink())))
     }
 }
 

@@ -27,7 +27,8 @@ fn act_as_agent(world: &World, is_agent: bool) {
 }
 
 async fn try_take(world: &World, id: &BoxId, name: &str) -> Answer {
-    let request = TakeRequest { name: name.parse().ok(), memory: name == "memory", note: None };
+    let request =
+        TakeRequest { name: name.parse().ok(), memory: name == "memory", ..Default::default() };
     world.operate(change(id, Change::Take(request))).await
 }
 

@@ -81,7 +81,7 @@ fn choose_request(model: &Model, rng: &mut StdRng) -> OperationRequest {
     let request = match (rng.random_range(0..115), snapshot) {
         (0..30, Some(snapshot)) if !model.restoring.contains(&id) => {
             let (no_undo, unflushed) = (rng.random_bool(0.2), rng.random_bool(0.2));
-            Change::Restore(RestoreRequest { snapshot, no_undo, unflushed, force: false })
+            Change::Restore(RestoreRequest { snapshot, no_undo, unflushed, ..Default::default() })
         }
         (30..45, Some(snapshot)) if has_room => {
             Change::Fork(ForkRequest { snapshot, ..Default::default() })

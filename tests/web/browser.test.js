@@ -254,6 +254,33 @@ test("a field waits for Save, and a switch saves at once", async () => {
   await until("it is saved", () => option("perBox") === "8");
 });
 
+test("several forks are made at once and drawn, and a secret is set and removed", async () => {
+  const { id } = json("acquire", "--name", "oak");
+  cli("snapshot", "take", "oak", "--name", "acorn");
+  await open(`?box=${id}`);
+  await row("acorn").hover();
+  await button("Fork", row("acorn")).click();
+  await dialog.getByLabel("How many").fill("2");
+  await button("Make 2 forks", dialog).click();
+  await sees("Made 2 forks.");
+  cli("snapshot", "restore", "oak", "acorn", "--replace");
+  await until("all is drawn", async () => (await page.locator("#tree li").count()) === 5);
+  await examine("tree");
+
+  await open("?view=settings");
+  await page.getByLabel("Variable").fill("TOKEN");
+  await page.getByLabel("Value").fill("hush");
+  await page.getByLabel("For the").selectOption("box");
+  await page.getByLabel("Called").fill("oak");
+  await button("Set").click();
+  await sees("for the box oak");
+  assert.equal(cli("run", "oak", "echo $TOKEN"), "hush");
+  await examine("secrets");
+  await button("Remove").click();
+  await sees("Removed TOKEN.");
+  assert.equal(cli("run", "oak", "echo $TOKEN"), "");
+});
+
 test("the hosts show their checks and room", async () => {
   await open("?view=hosts");
   await page.locator("#host-local progress").waitFor();

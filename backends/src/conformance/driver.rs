@@ -50,6 +50,8 @@ impl<'a> Driver<'a> {
             undo: false,
             memory: self.taking(source) == Taking::BySuspending,
             kept_until: None,
+            checkpoint: false,
+            lineage: Vec::new(),
         })
     }
 

@@ -215,6 +215,8 @@ impl Saved {
             undo: false,
             memory: false,
             kept_until: tag(guest, "kept").and_then(|date| date.parse().ok()),
+            checkpoint: false,
+            lineage: Vec::new(),
         };
         let fork_safety = match tag(guest, "reset").and_then(|version| version.parse().ok()) {
             Some(reset_version) => ForkSafety::Safe {

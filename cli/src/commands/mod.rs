@@ -2,6 +2,7 @@
 
 mod acquire;
 mod bb;
+mod checkpoint;
 mod config;
 mod copy;
 mod credential;
@@ -17,6 +18,7 @@ mod manuals;
 mod mcp;
 mod remote;
 mod run;
+mod secret;
 mod service;
 mod snapshot;
 mod up;
@@ -80,6 +82,9 @@ pub enum Command {
     /// List, build and refresh images on the backends.
     #[command(subcommand)]
     Images(images::Images),
+    /// Give boxes secrets that enter no disk snapshot.
+    #[command(subcommand)]
+    Secret(secret::Secret),
     /// Show and change options.
     #[command(subcommand)]
     Option(config::Options),
@@ -163,6 +168,7 @@ impl Command {
             Self::Snapshot(command) => command.run(ui, client).await,
             Self::Image(command) => command.run(ui, client).await,
             Self::Images(command) => command.run(ui, client).await,
+            Self::Secret(command) => command.run(ui, client).await,
             Self::Option(command) => command.run(ui, client).await,
             Self::Config(command) => command.run(ui, client).await,
             Self::Backend(command) => command.run(ui, client).await,

@@ -10,6 +10,7 @@ use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::checkpoint::Checkpoint;
 use crate::arguments::Target;
 use crate::client::Client;
 use crate::ui::Ui;
@@ -37,6 +38,8 @@ pub struct Run {
     /// End the command after this long, and exit with 124.
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout_seconds: Option<u32>,
+    #[command(flatten)]
+    checkpoint: Checkpoint,
 }
 
 impl Run {
@@ -49,15 +52,18 @@ impl Run {
                 return Err(Failure::usage("run takes exactly one shell command", next).into());
             }
         };
-        let running = attach(client, &self.target, program, self.cwd, self.tty);
-        let Some(seconds) = self.timeout_seconds else { return running.await };
-        // Closing the session is what ends the command.
-        tokio::time::timeout(Duration::from_secs(seconds.into()), running).await.unwrap_or_else(
-            |_| {
-                ui.note(format!("bb-box: the command was ended after {seconds} s."));
-                Ok(TIMED_OUT)
-            },
-        )
+        let running = async {
+            let running = attach(client, &self.target, program, self.cwd, self.tty);
+            let Some(seconds) = self.timeout_seconds else { return running.await };
+            // Closing the session is what ends the command.
+            tokio::time::timeout(Duration::from_secs(seconds.into()), running).await.unwrap_or_else(
+                |_| {
+                    ui.note(format!("bb-box: the command was ended after {seconds} s."));
+                    Ok(TIMED_OUT)
+                },
+            )
+        };
+        self.checkpoint.around(running, &self.target, ui, client).await
     }
 }
 

@@ -81,6 +81,10 @@ impl Config {
             || self.images.values().any(|image| image.spares > 0)
     }
 
+    pub fn wiped_paths(&self) -> Vec<String> {
+        self.get(&WIPED_PATHS, "")
+    }
+
     pub fn resets_identity_on(&self, backend: &BackendId) -> bool {
         self.get::<Option<Vec<BackendId>>>(&IDENTITY_RESET_BACKENDS, "")
             .is_none_or(|backends| backends.contains(backend))

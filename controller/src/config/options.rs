@@ -26,6 +26,8 @@ enum Shape<'a> {
     Kind(&'static str),
     /// Null means all of them.
     Backends,
+    /// In a guest.
+    Paths(&'static [&'static str]),
     /// Of a type of backend, as its agent describes it.
     Field(&'a Field),
 }
@@ -72,10 +74,23 @@ pub const IDENTITY_RESET_BACKENDS: Setting = setting(
     Shape::Backends,
     "Where boxes get an identity marker. Snapshots of a box without one cannot be forked or kept.",
 );
+pub const WIPED_PATHS: Setting = setting(
+    "general.wipedPaths",
+    Shape::Paths(&[
+        "~/.claude/.credentials.json",
+        "~/.codex/auth.json",
+        "~/.gemini/oauth_creds.json",
+        "~/.qwen/oauth_creds.json",
+        "~/.pi/agent/auth.json",
+        "~/.local/share/opencode/auth.json",
+        "~/.config/cursor/auth.json",
+    ]),
+    "What is deleted in each fork and left out of each export. `~` is every user's home.",
+);
 pub const PER_BOX: Setting = setting(
     "general.snapshots.perBox",
     Shape::Whole(5, 1, 50),
-    "How many snapshots a box may hold. Kept ones count; undos do not.",
+    "How many snapshots a box may hold. Kept ones count; undos and checkpoints do not.",
 );
 pub const KEEP_DAYS: Setting = setting(
     "general.snapshots.keepDays",
@@ -190,6 +205,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             BOXES_PER_THREAD,
             DEFAULT_KIND,
             IDENTITY_RESET_BACKENDS,
+            WIPED_PATHS,
             PER_BOX,
             KEEP_DAYS,
             ROOM_PERCENT,
@@ -262,6 +278,17 @@ impl Config {
     }
 }
 
+fn guest_paths(text: &str) -> Option<Vec<&str>> {
+    let listed = text.split([',', '\n']).map(str::trim).filter(|path| !path.is_empty());
+    let paths: Vec<_> = listed.map(|path| path.trim_end_matches('/')).collect();
+    let is_plain = |path: &&str| {
+        let rest = path.strip_prefix("~/").or(path.strip_prefix('/'));
+        let is_name = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(['*', '\0']);
+        path.len() <= 1024 && rest.is_some_and(|rest| rest.split('/').all(is_name))
+    };
+    ((1..=100).contains(&paths.len()) && paths.iter().all(is_plain)).then_some(paths)
+}
+
 fn field_value(shape: FieldShape, tidy: &str) -> Value {
     match shape {
         FieldShape::Whole { .. } | FieldShape::Switch => tidy.parse().unwrap_or_else(|_| json!("")),
@@ -296,6 +323,7 @@ impl<'a> Setting<'a> {
             Shape::Preset => json!(Preset::Small),
             Shape::Kind(default) | Shape::Url(default) => json!(default),
             Shape::Backends => Value::Null,
+            Shape::Paths(default) => json!(default),
             Shape::Field(field) => {
                 field_value(field.shape, field.default.as_deref().unwrap_or_default())
             }
@@ -310,6 +338,9 @@ impl<'a> Setting<'a> {
             Shape::Field(field) => field.shape.range(),
             Shape::Label => "text of up to 60 characters".to_owned(),
             Shape::Url(_) => "an http or https URL".to_owned(),
+            Shape::Paths(_) => {
+                "none, or up to 100 paths with commas between, each from / or ~/ and without . or .. or *".to_owned()
+            }
             Shape::Preset => "small, medium or large".to_owned(),
             Shape::Kind(_) => "a kind from `bb-box kinds`".to_owned(),
             Shape::Backends => {
@@ -359,7 +390,8 @@ impl<'a> Setting<'a> {
                 || json!(word) == self.default_value())
             .then(|| json!(word)),
             Shape::Backends if word == "all" => Some(Value::Null),
-            Shape::Backends if word == "none" => Some(json!([])),
+            Shape::Backends | Shape::Paths(_) if word == "none" => Some(json!([])),
+            Shape::Paths(_) => guest_paths(text).map(|paths| json!(paths)),
             Shape::Backends => {
                 let ids: Vec<_> =
                     word.split(',').map(str::trim).filter(|id| !id.is_empty()).collect();

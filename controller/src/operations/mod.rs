@@ -215,6 +215,9 @@ impl Controller {
             _ => facts.as_ref().map(|facts| rules::needs(&plan, facts)).unwrap_or_default(),
         };
         let saga = sagas::begin(plan, &call.request, facts.as_ref(), &cx)?;
+        if let OperationRequest::Acquire(request) = &call.request {
+            cx.change_box(saga.subject(), |record| record.project.clone_from(&request.project))?;
+        }
         let subject = records.get_box(saga.subject())?;
         let pending = pending_step(&saga, subject.backend, &cx)?;
         let operation = Operation {

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use bb_box_protocol::api::{BoxEnrolment, BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{
-    BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner, SnapshotId, SnapshotName, Taker,
+    BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner, Project, SnapshotId,
+    SnapshotName, Taker,
 };
 use bb_box_protocol::wire::link::OutsideRollback;
 use jiff::Timestamp;
@@ -40,6 +41,12 @@ pub struct BoxRecord {
     #[serde(default)]
     pub in_bb: InBb,
     pub last_restore: Option<LastRestore>,
+    /// The snapshots that its present state descends from, nearest first.
+    #[serde(default)]
+    pub lineage: Vec<SnapshotId>,
+    /// Where it was asked for. It counts only for the person's boxes: a thread has its own.
+    #[serde(default)]
+    pub project: Option<Project>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +93,8 @@ impl BoxRecord {
             outside_rollbacks: Vec::new(),
             in_bb: InBb::default(),
             last_restore: None,
+            lineage: Vec::new(),
+            project: None,
         }
     }
 

@@ -60,6 +60,15 @@ impl SnapshotRecord {
         !matches!(self.state, SnapshotState::Failed | SnapshotState::Lost)
     }
 
+    /// Whether it takes one of the places that `general.snapshots.perBox` gives.
+    pub fn counts(&self) -> bool {
+        self.exists() && !self.label.undo && !self.label.checkpoint
+    }
+
+    pub fn is_undo(&self) -> bool {
+        self.exists() && self.label.undo
+    }
+
     /// As it is shown.
     pub fn state_if(&self, is_reachable: bool) -> SnapshotState {
         match self.state {

@@ -89,6 +89,8 @@ pub fn snapshot(name: &str) -> SnapshotRecord {
         undo: false,
         memory: false,
         kept_until: None,
+        checkpoint: false,
+        lineage: Vec::new(),
     };
     let fork_safety = ForkSafety::Safe { reset_version: 10, fingerprints: fingerprints("source") };
     SnapshotRecord {

@@ -21,7 +21,11 @@ pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failu
         image: snapshot.label.source.image.clone(),
         layers: Vec::new(),
     };
-    Ok(ForkPlan { snapshot: snapshot.brief(), fork, cost: price::require_start(&facts.offer, 0)? })
+    Ok(ForkPlan {
+        snapshot: snapshot.brief(),
+        fork,
+        cost: price::require_start(&facts.offer, request.room_for_more)?,
+    })
 }
 
 /// For a fork whose snapshot is yet to be taken. `safety` is the box's own, now.
@@ -38,15 +42,23 @@ pub fn allow_fork_of_now(
     require_place(facts, request, Bytes(0))
 }
 
-fn require_place(facts: &Facts, request: &ForkRequest, adding: Bytes) -> Result<(), Failure> {
-    let Facts { subject, offer, config, boxes, .. } = facts;
-    new_box::require_allowed_for(
-        &owner_of_fork(subject, request),
-        request.name.as_ref(),
-        config,
-        boxes,
-    )?;
-    new_box::require_place(offer, config, &subject.label.kind, boxes, adding)
+/// The last of the forks must fit beside the others.
+fn require_place(facts: &Facts, request: &ForkRequest, each: Bytes) -> Result<(), Failure> {
+    let Facts { subject, offer, config, .. } = facts;
+    let count = request.room_for_more.saturating_add(1);
+    request.among(count)?;
+    let (owner, mut other) = (owner_of_fork(subject, request), subject.clone());
+    other.label.owner = owner.clone();
+    let others = std::iter::repeat_n(other, request.room_for_more as usize);
+    let boxes: Vec<_> = facts.boxes.iter().cloned().chain(others).collect();
+    let adding = Bytes(each.0.saturating_mul(count.into()));
+    new_box::require_allowed_for(&owner, request.name.as_ref(), config, &boxes)
+        .and_then(|()| new_box::require_place(offer, config, &subject.label.kind, &boxes, adding))
+        .map_err(|failure| match count {
+            1 => failure,
+            _ => failure
+                .during(format!("{count} forks do not fit, counting all but the last as made")),
+        })
 }
 
 pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {

@@ -151,7 +151,7 @@ fn require_configured(offer: &Offer, config: &Config) -> Result<(), Failure> {
 }
 
 /// A spare must reach its owner untouched.
-fn require_owned(record: &BoxRecord) -> Result<(), Failure> {
+pub fn require_owned(record: &BoxRecord) -> Result<(), Failure> {
     if record.is_for_build() {
         return Err(Failure::refused(
             format!("{} is for building an image", record.label.name),

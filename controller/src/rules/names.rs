@@ -31,6 +31,10 @@ pub fn time_name(now: &ZonedDateTime) -> Result<SnapshotName, Failure> {
     now.strftime("%a %H:%M").to_string().parse()
 }
 
+pub fn checkpoint_name(now: &ZonedDateTime) -> Result<SnapshotName, Failure> {
+    now.strftime("checkpoint at %H:%M:%S").to_string().parse()
+}
+
 pub fn undo_name(now: &ZonedDateTime, others: &[SnapshotRecord]) -> Result<SnapshotName, Failure> {
     Ok(unique_among(now.strftime("before the restore at %H:%M").to_string().parse()?, others))
 }

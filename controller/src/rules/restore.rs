@@ -60,8 +60,9 @@ pub fn plan_restore(facts: &Facts, request: &RestoreRequest) -> Result<RestorePl
         box_id: subject.id().clone(),
         snapshot: snapshot.brief(),
         undo,
+        rollback: request.rollback,
         replaces_undos: if undo {
-            undos_to_replace(&facts.snapshots, snapshot)
+            undos_to_replace(&facts.snapshots, snapshot, request.rollback)
         } else {
             Vec::new()
         },
@@ -83,9 +84,14 @@ pub fn room_for_undo(facts: &Facts) -> Bytes {
     take::room_for(facts, facts.kind_abilities().taking == Taking::BySuspending)
 }
 
-/// The oldest that make room for one more, but never a kept one or the restore's own target.
-fn undos_to_replace(snapshots: &[SnapshotRecord], target: &SnapshotRecord) -> Vec<SnapshotBrief> {
-    let undos = || snapshots.iter().filter(|snapshot| snapshot.exists() && snapshot.label.undo);
+/// The oldest that make room for one more, but never a kept one or the restore's own target. Rollbacks'
+/// undos are counted apart.
+fn undos_to_replace(
+    snapshots: &[SnapshotRecord],
+    target: &SnapshotRecord,
+    is_rollback: bool,
+) -> Vec<SnapshotBrief> {
+    let undos = || snapshots.iter().filter(|it| it.is_undo() && it.label.checkpoint == is_rollback);
     let excess = (undos().count() + 1).saturating_sub(UNDOS_PER_BOX);
     let replaceable =
         undos().filter(|undo| undo.label.kept_until.is_none() && undo.id() != target.id());

@@ -1,27 +1,41 @@
 //! When a snapshot may be taken, and what it is called.
 
 use bb_box_protocol::api::{BoxState, SnapshotBrief, TakePlan, TakeRequest};
-use bb_box_protocol::model::{Bytes, Failure, Taking};
+use bb_box_protocol::model::{Bytes, Failure, SnapshotId, Taking};
 use bb_box_protocol::wire::link::MemoryStore;
 
 use super::{Facts, Offer, agent, names, price, require_guest, room};
 use crate::config::PER_BOX;
 use crate::records::SnapshotRecord;
 
+const CHECKPOINTS_PER_TAKER: usize = 3;
+
 pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
+    plan_take_sparing(facts, request, None)
+}
+
+/// `spared` is a checkpoint that the caller still needs.
+pub fn plan_take_sparing(
+    facts: &Facts,
+    request: &TakeRequest,
+    spared: Option<&SnapshotId>,
+) -> Result<TakePlan, Failure> {
     let subject = &facts.subject;
     require_guest(subject)?;
     let memory = holds_memory(facts, request)?;
     facts.obstacles.take.clone().map_or(Ok(()), Err)?;
-    let replaces = make_place(facts)?;
+    let replaces =
+        if request.checkpoint { older_checkpoints(facts, spared) } else { make_place(facts)? };
     require_room(facts, memory)?;
     price::require_affordable(&facts.offer, &facts.config)?;
     agent::require_known_price(facts)?;
-    let name = request.name.clone().map_or_else(|| names::time_name(&facts.now), Ok)?;
+    let made_up = if request.checkpoint { names::checkpoint_name } else { names::time_name };
+    let name = request.name.clone().map_or_else(|| made_up(&facts.now), Ok)?;
     Ok(TakePlan {
         name: names::unique_among(name, &facts.snapshots),
         note: request.note.clone(),
         memory,
+        checkpoint: request.checkpoint,
         replaces,
     })
 }
@@ -55,10 +69,22 @@ fn holds_memory(facts: &Facts, request: &TakeRequest) -> Result<bool, Failure> {
     }
 }
 
+/// The taker's oldest that make room for one more, but never a kept one.
+fn older_checkpoints(facts: &Facts, spared: Option<&SnapshotId>) -> Vec<SnapshotBrief> {
+    let own = facts.snapshots.iter().filter(|snapshot| {
+        let label = &snapshot.label;
+        let is_plain = label.checkpoint && !label.undo && label.kept_until.is_none();
+        snapshot.exists() && is_plain && label.taker == facts.caller.taker()
+    });
+    let excess = (own.clone().count() + 1).saturating_sub(CHECKPOINTS_PER_TAKER);
+    let replaceable = own.filter(|snapshot| Some(snapshot.id()) != spared);
+    replaceable.take(excess).map(SnapshotRecord::brief).collect()
+}
+
 /// At the limit an agent's own oldest snapshots give way. The person's take is refused.
 fn make_place(facts: &Facts) -> Result<Vec<SnapshotBrief>, Failure> {
     let (subject, limit) = (&facts.subject, facts.config.number(&PER_BOX) as usize);
-    let counts = |snapshot: &&SnapshotRecord| snapshot.exists() && !snapshot.label.undo;
+    let counts = |snapshot: &&SnapshotRecord| snapshot.counts();
     let held = facts.snapshots.iter().filter(counts).count();
     let excess = (held + 1).saturating_sub(limit);
     let own = facts.visible().filter(counts).filter(|snapshot| agent::is_callers(facts, snapshot));

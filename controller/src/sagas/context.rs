@@ -13,6 +13,9 @@ use super::Next;
 use crate::Controller;
 use crate::records::{BoxRecord, Records, SnapshotRecord};
 
+/// Providers limit the size of a label.
+const LONGEST_LINEAGE: usize = 16;
+
 pub struct Context<'a> {
     pub records: &'a Records<'a>,
     pub controller: &'a Controller,
@@ -71,6 +74,7 @@ impl Context<'_> {
                 key: self.controller.credentials.key_of(&record.label),
             }),
             label: record.label,
+            wipe: Vec::new(),
         })
     }
 
@@ -128,14 +132,28 @@ impl Context<'_> {
             undo: false,
             memory: false,
             kept_until: None,
+            checkpoint: false,
+            lineage: source.lineage.clone(),
         }
+    }
+
+    /// Records that the box goes on from this snapshot.
+    pub fn descend(&self, id: &BoxId, from: &SnapshotLabel) -> Result<()> {
+        let mut lineage = vec![from.id.clone()];
+        for ancestor in &from.lineage {
+            lineage.extend(self.records.snapshot_if_any(ancestor)?.map(|it| it.label.id));
+        }
+        lineage.truncate(LONGEST_LINEAGE);
+        self.change_box(id, |record| record.lineage = lineage)
     }
 
     /// Records a take as ready, if the host confirms that it is complete.
     pub fn record_take(&self, outcome: Outcome) -> Result<Result<(), Failure>> {
         match outcome {
             Ok(Done::Taken(held)) if held.complete => {
-                self.records.save_snapshot(&SnapshotRecord::held(*held, self.time())).map(Ok)
+                let snapshot = SnapshotRecord::held(*held, self.time());
+                self.records.save_snapshot(&snapshot)?;
+                self.descend(&snapshot.label.source.id, &snapshot.label).map(Ok)
             }
             Ok(_) => Ok(Err(wrong_answer())),
             Err(failure) => Ok(Err(failure)),

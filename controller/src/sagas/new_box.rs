@@ -1,7 +1,7 @@
 //! Makes a box: an acquire from an image or from a spare, or a fork from a snapshot.
 //!
-//! A fork boots only as far as its identity reset, with its network down. It is admitted once the
-//! check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
+//! A fork boots only as far as its identity reset and its wipe, with its network down. It is admitted
+//! once the check has passed, so it never acts as its source. A box that fails at any step is deleted, and is
 //! never handed over, even while that deletion fails. An image with no build has its script run first.
 
 use std::collections::BTreeMap;
@@ -89,6 +89,8 @@ impl NewBox {
         };
         let owner = plan.fork.thread.clone().into();
         let label = record_new_box(plan.fork, owner, Some(origin.clone()), cx)?;
+        cx.descend(&label.id, &snapshot.label)?;
+        cx.change_box(&label.id, |record| record.project.clone_from(&source.project))?;
         let (name, taken) = (&origin.snapshot_name, rules::in_words(origin.taken_at, &cx.now));
         cx.log(
             &label.id,
@@ -227,7 +229,11 @@ impl Saga for NewBox {
         let (command, progress) = match self.step {
             Step::Create => (Command::Create { label, source }, "Making the box's disk"),
             Step::Check => (
-                Command::Start { label, admission: None },
+                Command::Start {
+                    label,
+                    admission: None,
+                    wipe: cx.controller.config.current().wiped_paths(),
+                },
                 "Resetting and checking the fork's identity",
             ),
             Step::Claim => (Command::Resize { label }, "Claiming a spare"),

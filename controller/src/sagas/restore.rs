@@ -177,6 +177,7 @@ impl Restore {
         let name = rules::undo_name(&cx.now, &cx.records.snapshots_of(self.subject())?)?;
         let label = SnapshotLabel {
             undo: true,
+            checkpoint: self.plan.rollback,
             taker: self.caller().taker(),
             ..cx.snapshot_label(&cx.records.get_box(self.subject())?, name)
         };
@@ -246,6 +247,7 @@ impl Restore {
         let (to, undo) = (self.plan.snapshot.name.clone(), self.undo.clone());
         let last = LastRestore { at: cx.time(), to, by: self.caller().taker(), undo };
         cx.change_box(self.subject(), |record| record.last_restore = Some(last))?;
+        cx.descend(self.subject(), &cx.records.get_snapshot(&self.plan.snapshot.id)?.label)?;
         let size = cx.records.get_box(self.subject())?.label.size;
         if size != self.plan.size.from {
             self.notes.push(format!("The box is back at the snapshot's size: {size}."));

@@ -49,7 +49,8 @@ impl Runner {
             self.operation.host
         );
         loop {
-            let (host, outcome) = self.deliver(&mut delivery).await;
+            let (host, mut outcome) = self.deliver(&mut delivery).await;
+            self.controller.tend_secrets(&self.envelope().command, &mut outcome).await;
             let (command, was_momentary) = (self.envelope().id.clone(), self.is_momentary());
             let ended = self.record(outcome).await;
             self.controller.underway.note_change();

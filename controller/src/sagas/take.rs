@@ -36,6 +36,7 @@ impl Take {
         let label = SnapshotLabel {
             note: plan.note,
             memory: plan.memory,
+            checkpoint: plan.checkpoint,
             taker: facts.caller.taker(),
             ..cx.snapshot_label(&facts.subject, plan.name)
         };
@@ -44,13 +45,17 @@ impl Take {
     }
 
     fn after_take(&mut self, cx: &Context) -> Result<Next> {
-        let snapshot = cx.view(&self.label.id)?;
+        let (snapshot, source) = (cx.view(&self.label.id)?, cx.records.get_box(self.subject())?);
+        let may_hold_secrets =
+            snapshot.memory && !cx.controller.secrets.of_box(&source, cx.records)?.is_empty();
         self.notes = [
             snapshot
                 .unflushed
                 .as_ref()
                 .map(|why| format!("It may miss the box's last writes: {why}.")),
             snapshot.not_fork_safe.as_ref().map(|why| format!("It is not fork-safe: {why}.")),
+            may_hold_secrets
+                .then(|| "It holds memory, and so may hold the box's secrets.".to_owned()),
         ]
         .into_iter()
         .flatten()
@@ -107,13 +112,16 @@ impl Saga for Take {
             Step::DropOlder => {
                 let older = self.replaces.pop().context("there is no snapshot to drop")?;
                 cx.record_delete(&older.id, &outcome)?;
-                self.notes.push(match outcome {
-                    Ok(_) => {
-                        format!("The box was at its limit, so \"{}\" was deleted.", older.name)
-                    }
-                    Err(failure) => {
-                        format!("\"{}\" could not be deleted to make room: {failure}.", older.name)
-                    }
+                self.notes.extend(match outcome {
+                    Ok(_) if self.label.checkpoint => None,
+                    Ok(_) => Some(format!(
+                        "The box was at its limit, so \"{}\" was deleted.",
+                        older.name
+                    )),
+                    Err(failure) => Some(format!(
+                        "\"{}\" could not be deleted to make room: {failure}.",
+                        older.name
+                    )),
                 });
                 self.drop_next_older(cx)
             }

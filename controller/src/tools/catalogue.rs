@@ -9,7 +9,7 @@ use schemars::transform::RecursiveTransform;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, snapshots};
+use super::{Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, secrets, snapshots, tree};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +64,8 @@ catalogue! {
     snapshots::Delete,
     restore::Restore,
     fork::Fork,
+    tree::Tree,
+    secrets::Secret,
     draft::Draft,
     images::Try,
     images::Set,

@@ -1,8 +1,9 @@
 //! An agent's fork, from a snapshot or from the box as it is now.
 
 use anyhow::{Context as _, Result};
-use bb_box_protocol::api::{Change, ForkRequest, Report, TakeRequest, ToolStep};
+use bb_box_protocol::api::{Change, Check, ForkRequest, Report, TakeRequest, ToolStep, all_forked};
 use bb_box_protocol::model::{BoxName, Failure};
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -11,7 +12,7 @@ use super::wording::{box_line, with_notes};
 use super::{Context, Effect, Tool, answer, box_named, change_of, in_background};
 
 /// Make a new box of this thread from a snapshot of one of its boxes, or from the box as it is now. The
-/// fork has the same disk and a new identity. Use it to try two things from one state.
+/// fork has the same disk, but for agent CLIs' sign-ins, and a new identity. Use it to try several things from one state.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fork {
@@ -22,6 +23,8 @@ pub struct Fork {
     snapshot: Option<String>,
     /// The new box's name. One is made up by default.
     name: Option<BoxName>,
+    /// Make this many side by side, up to 64. They get made-up names.
+    count: Option<u32>,
 }
 
 impl Tool for Fork {
@@ -29,34 +32,60 @@ impl Tool for Fork {
     const EFFECT: Effect = Effect::Changes;
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
-        let mut request = ForkRequest { name: self.name, ..Default::default() };
-        let report = match self.snapshot {
-            Some(snapshot) => {
-                request.snapshot = snapshot;
-                cx.operate(change_of(&self.r#box, Change::Fork(request))).await?
-            }
-            None => in_background(fork_now(cx.clone(), self.r#box, request)).await?,
+        let (count, snapshot) =
+            (self.count.unwrap_or(1), self.snapshot.clone().unwrap_or_default());
+        let request = ForkRequest { snapshot, name: self.name, ..Default::default() };
+        let reports = match self.snapshot {
+            Some(_) => in_background(fork(cx.clone(), self.r#box, request, count)).await?,
+            None => in_background(fork_now(cx.clone(), self.r#box, request, count)).await?,
         };
-        let snapshot = report.snapshot.as_ref().context("the report names no snapshot")?;
+        let first = reports.first().context("no fork was made")?;
+        let snapshot = first.snapshot.as_ref().context("the report names no snapshot")?;
+        let boxes: Vec<_> = reports.iter().map(|report| &report.r#box).collect();
+        let lines: Vec<_> = boxes.iter().map(|view| box_line(view)).collect();
         let text = format!(
             "Forked \"{}\" of {} as {}.",
             snapshot.name,
             snapshot.r#box,
-            box_line(&report.r#box)
+            lines.join(", and as ")
         );
-        let next = "Nothing of the source runs in it. Use it with box_run, and box_release it when you are done.";
+        let next = "Nothing of the source runs in a fork. Use it with box_run, and box_release it when you are done.";
         answer(
-            with_notes(text, &report),
-            json!({ "box": report.r#box, "snapshot": snapshot, "notes": report.notes }),
+            with_notes(text, first),
+            json!({ "box": first.r#box, "boxes": boxes, "snapshot": snapshot, "notes": first.notes }),
             next,
         )
     }
 }
 
-/// The check comes first, as the take may delete an older snapshot.
-async fn fork_now(cx: Context, name: String, request: ForkRequest) -> Result<Report> {
+async fn fork(
+    cx: Context,
+    source: String,
+    request: ForkRequest,
+    count: u32,
+) -> Result<Vec<Report>> {
     let Context { controller, caller, .. } = &cx;
-    let source = controller.check_fork_of_now(caller, box_named(&name), request.clone()).await?;
+    let change = |request| change_of(&source, Change::Fork(request));
+    if count != 1 {
+        controller.check(caller, Check { request: change(request.among(count)?) }).await?;
+    }
+    let one = async |_| {
+        let call = controller.new_call(change(request.clone()));
+        controller.operate(caller, call).await.map_err(Failure::from)
+    };
+    Ok(all_forked(join_all((0..count).map(one)).await)?)
+}
+
+/// The check comes first, as the take may delete an older snapshot.
+async fn fork_now(
+    cx: Context,
+    name: String,
+    request: ForkRequest,
+    count: u32,
+) -> Result<Vec<Report>> {
+    let Context { controller, caller, .. } = &cx;
+    let source =
+        controller.check_fork_of_now(caller, box_named(&name), request.among(count)?).await?;
     let operate = |change| {
         controller.operate(caller, controller.new_call(change_of(source.as_str(), change)))
     };
@@ -67,15 +96,16 @@ async fn fork_now(cx: Context, name: String, request: ForkRequest) -> Result<Rep
     }))
     .await?;
     let snapshot = taken.snapshot.context("the report names no snapshot")?;
-    let failure =
-        match operate(Change::Fork(ForkRequest { snapshot: snapshot.id.to_string(), ..request }))
-            .await
-        {
-            Ok(forked) => {
-                return Ok(Report { notes: [taken.notes, forked.notes].concat(), ..forked });
-            }
-            Err(error) => Failure::from(error),
-        };
+    let request = ForkRequest { snapshot: snapshot.id.to_string(), ..request };
+    let failure = match fork(cx.clone(), source.to_string(), request, count).await {
+        Ok(mut forked) => {
+            forked
+                .iter_mut()
+                .for_each(|report| drop(report.notes.splice(..0, taken.notes.clone())));
+            return Ok(forked);
+        }
+        Err(error) => Failure::from(error),
+    };
     let fate = match operate(Change::Delete { snapshot: snapshot.id.to_string() }).await {
         Ok(_) => "was deleted".to_owned(),
         Err(error) => format!("could not be deleted: {error:#}"),

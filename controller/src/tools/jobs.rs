@@ -34,6 +34,8 @@ pub struct Job {
     pub stderr: Mutex<Clipped>,
     pub end: watch::Sender<Option<End>>,
     pub cancel: CancellationToken,
+    /// On its checkpoint and its rollback.
+    pub notes: Mutex<Vec<String>>,
 }
 
 #[derive(Clone)]
@@ -69,6 +71,7 @@ impl Jobs {
             stderr: Mutex::default(),
             end: watch::Sender::new(None),
             cancel: CancellationToken::new(),
+            notes: Mutex::default(),
         });
         jobs.insert(job.id.clone(), Arc::clone(&job));
         Ok(job)
@@ -94,16 +97,15 @@ impl Job {
         opening: impl Future<Output = anyhow::Result<Box<dyn Duplex>>>,
         stdin: &[u8],
         timeout: Duration,
-    ) {
+    ) -> End {
         let running = async {
             pump(opening.await?, stdin, Sink(&self.stdout), Sink(&self.stderr), no_controls()).await
         };
-        let end = tokio::select! {
+        tokio::select! {
             status = running => status.map_or_else(|error| End::Failed(error.into()), End::Exit),
             () = tokio::time::sleep(timeout) => End::TimedOut(timeout),
             () = self.cancel.cancelled() => End::Cancelled,
-        };
-        self.end.send_replace(Some(end));
+        }
     }
 }
 

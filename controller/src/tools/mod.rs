@@ -4,6 +4,7 @@
 mod bb;
 mod boxes;
 mod catalogue;
+mod checkpoint;
 mod copy;
 mod draft;
 mod fork;
@@ -12,7 +13,9 @@ mod jobs;
 pub mod mcp;
 mod restore;
 mod run;
+mod secrets;
 mod snapshots;
+mod tree;
 mod wording;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::jobs::{self, End};
-use super::{Context, Effect, LONGEST_WAIT_SECONDS, Tool, box_named};
+use super::{Context, Effect, LONGEST_WAIT_SECONDS, Tool, box_named, checkpoint};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 600;
 const LONGEST_TIMEOUT_SECONDS: u32 = 3600;
@@ -66,6 +66,12 @@ pub struct Run {
     stdin: Option<String>,
     /// Answer with a job after this long: 270 by default and at most.
     wait_seconds: Option<u32>,
+    /// Take a checkpoint first: a snapshot of which this thread keeps its newest three.
+    #[serde(default)]
+    snapshot: bool,
+    /// Take a checkpoint, and restore it if the command fails or times out. That restarts the box.
+    #[serde(default)]
+    rollback_on_failure: bool,
 }
 
 impl Tool for Run {
@@ -92,11 +98,24 @@ impl Tool for Run {
         };
         let call = OpenSession { r#box: box_named(id.as_str()), session };
 
+        let rolls_back = self.rollback_on_failure;
+        let taken = match self.snapshot || rolls_back {
+            true => Some(checkpoint::take(cx, id.as_str(), rolls_back).await?),
+            false => None,
+        };
         let job = cx.controller.jobs.add(&cx.thread, id)?;
-        let (running, Context { controller, caller, .. }) = (Arc::clone(&job), cx.clone());
+        job.notes.lock().extend(taken.iter().map(|it| format!("Its checkpoint is {}.", it.id)));
+        let (running, owned) = (Arc::clone(&job), cx.clone());
         tokio::spawn(async move {
-            let opening = async { Ok(controller.open_session(&caller, call).await?.0) };
-            running.run(opening, self.stdin.unwrap_or_default().as_bytes(), timeout).await;
+            let opening = async { Ok(owned.controller.open_session(&owned.caller, call).await?.0) };
+            let end =
+                running.run(opening, self.stdin.unwrap_or_default().as_bytes(), timeout).await;
+            let has_failed = matches!(end, End::Exit(1..) | End::TimedOut(_));
+            if let Some(taken) = taken.filter(|_| rolls_back && has_failed) {
+                let note = checkpoint::roll_back(&owned, &taken).await;
+                running.notes.lock().push(note);
+            }
+            running.end.send_replace(Some(end));
         });
         // Nobody could reach the job of a call that was given up.
         let unless_answered = job.cancel.clone().drop_guard();
@@ -180,6 +199,8 @@ fn report(job: &jobs::Job, end: Option<End>) -> Result<ToolStep> {
         [("stdout", &stdout), ("stderr", &stderr)].into_iter().filter(|(_, text)| !text.is_empty());
     let shown: String =
         streams.map(|(name, text)| format!("\n{name}:\n{}", text.trim_end_matches('\n'))).collect();
+    let notes = job.notes.lock().clone();
+    let summary = [&[summary][..], &notes].concat().join(" ");
     let exit_status = if let Some(End::Exit(status)) = end { Some(status) } else { None };
     let fields = json!({
         "state": state,
@@ -187,6 +208,7 @@ fn report(job: &jobs::Job, end: Option<End>) -> Result<ToolStep> {
         "job": end.is_none().then_some(&job.id),
         "stdout": stdout,
         "stderr": stderr,
+        "notes": notes,
     });
     let is_error = matches!(end, Some(End::TimedOut(_) | End::Failed(_)));
     Ok(ToolStep::Answer(ToolAnswer { is_error, ..ToolAnswer::new(summary + &shown, fields, next) }))

@@ -32,8 +32,12 @@ impl Tool for Take {
 
     async fn call(self, cx: &Context) -> Result<ToolStep> {
         let Self { r#box, name, note, memory } = self;
-        let report =
-            cx.operate(change_of(&r#box, Change::Take(TakeRequest { name, note, memory }))).await?;
+        let report = cx
+            .operate(change_of(
+                &r#box,
+                Change::Take(TakeRequest { name, note, memory, checkpoint: false }),
+            ))
+            .await?;
         let snapshot = report.snapshot.as_ref().context("the report names no snapshot")?;
         let text = format!("Took \"{}\" ({}) of {}.", snapshot.name, snapshot.id, snapshot.r#box);
         let next = match report.r#box.threads_on_it.is_empty() {

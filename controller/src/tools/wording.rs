@@ -80,6 +80,7 @@ pub fn snapshot_line(view: &SnapshotView) -> String {
     let facts = [
         Some(format!("{}, taken {taken} by {taker}", view.state)),
         view.undo.then(|| "an undo".to_owned()),
+        (view.checkpoint && !view.undo).then(|| "a checkpoint".to_owned()),
         view.memory.then(|| "with memory".to_owned()),
         view.kept_until.map(|last| format!("kept until {last}")),
         view.not_fork_safe.as_ref().map(|_| "not fork-safe".to_owned()),

@@ -5,6 +5,7 @@ use bb_box_protocol::api::{ChangeConfig, ConfigEdit, Sweep};
 use bb_box_protocol::model::Failure;
 use serde::Serialize;
 
+use super::pages::secrets;
 use super::sign_in::Session;
 use super::{Visit, dialogs};
 
@@ -31,6 +32,8 @@ pub async fn perform(visit: &Visit, session: &Session) -> Result<Outcome> {
         Some("sweep") => {
             controller.sweep(Sweep::default()).await.map(|_| Outcome::Done("Checked.".to_owned()))
         }
+        Some("set-secret") => secrets::change(visit, false).await.map(Outcome::Done),
+        Some("remove-secret") => secrets::change(visit, true).await.map(Outcome::Done),
         Some("settings") => {
             let options = query.pairs().filter(|(key, _)| key.starts_with("general."));
             let edits =

@@ -95,7 +95,7 @@ pub fn row(
                     bdi { (name) }
                     @if view.memory { span.badge { "Memory" } }
                     @if view.kept_until.is_some() { span.badge.accent { "Kept" } }
-                    @if view.undo { span.badge { "Undo" } }
+                    @if view.undo { span.badge { "Undo" } } @else if view.checkpoint { span.badge { "Checkpoint" } }
                     @if view.state != SnapshotState::Ready { span.badge.amber { (view.state) } }
                 }
                 p.facts {
@@ -119,7 +119,7 @@ fn actions(visit: &Visit, outlook: &Outlook, view: &SnapshotView) -> Markup {
     let edit = |edit| outlook.refusal(&Change::Edit { snapshot: snapshot(), edit });
     // What the dialog can get past does not turn the button off.
     let restore =
-        RestoreRequest { snapshot: snapshot(), no_undo: true, force: true, unflushed: false };
+        RestoreRequest { snapshot: snapshot(), no_undo: true, force: true, ..Default::default() };
     let no_restore =
         outlook.refusal(&Change::Restore(restore)).map(|failure| match outlook.record.state {
             BoxState::Released => Failure {
@@ -129,6 +129,7 @@ fn actions(visit: &Visit, outlook: &Outlook, view: &SnapshotView) -> Markup {
             _ => failure,
         });
     let no_fork = outlook.refusal(&Change::Fork(ForkRequest {
+        room_for_more: 0,
         snapshot: snapshot(),
         name: None,
         as_machine: true,

@@ -50,3 +50,8 @@ pub fn flush_filesystem(folder: &Path) -> io::Result<()> {
     rustix::fs::sync();
     File::open(folder)?.sync_all()
 }
+
+/// macOS mounts no filesystem in memory.
+pub fn is_in_memory(_: &File) -> bool {
+    false
+}

@@ -69,6 +69,12 @@ pub fn all_processes() -> Vec<Pid> {
 }
 
 /// Waits until the writes to this folder's filesystem are on its disk.
+pub fn is_in_memory(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|status| u32::try_from(status.f_type) == Ok(TMPFS_MAGIC))
+}
+
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+
 pub fn flush_filesystem(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::syncfs(File::open(folder)?)?)
 }

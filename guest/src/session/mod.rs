@@ -1,4 +1,4 @@
-//! The box's end of a session. All but an image's scripts happens as the `box` user.
+//! The box's end of a session. What the API can ask for happens as the `box` user.
 
 mod channel;
 mod run;
@@ -13,8 +13,8 @@ use bb_box_protocol::archive;
 use bb_box_protocol::wire::session::{CHUNK, Output, Program, Session};
 
 use self::channel::{Channel, Control};
-use crate::Root;
 use crate::account::Account;
+use crate::{Root, secrets, wiped};
 
 pub fn serve(root: &Root, session: Session, connection: UnixStream) -> Result<()> {
     let account = Account::find(root);
@@ -28,6 +28,8 @@ pub fn serve(root: &Root, session: Session, connection: UnixStream) -> Result<()
             let account = Account::root();
             run::run(root, &account, Program::Argv(argv), account.home.clone(), None, &mut channel)
         }
+        Session::PlaceSecrets(values) => secrets::place(root, &account, &values).map(|()| 0),
+        Session::Wipe(paths) => wiped::wipe(root, &paths).map(|()| 0),
         Session::Pack { path } => pack(&account, &path, &mut channel).map(|()| 0),
         Session::Unpack { path, name } => unpack(&account, &path, &name, &mut channel).map(|()| 0),
         Session::Connect { port } => connect(port, &mut channel).map(|()| 0),

@@ -17,7 +17,7 @@ use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
 use super::channel::{Channel, Control, Sender};
 use crate::account::Account;
-use crate::{Root, admit, os};
+use crate::{Root, admit, os, secrets};
 
 /// How long a command has to end after its client went away.
 const HANGUP_GRACE: Duration = Duration::from_secs(3);
@@ -42,6 +42,10 @@ pub fn run(
 ) -> Result<u8> {
     let mut command = command_for(program, account, root.is_macos())?;
     command.envs(admit::read_environment(root));
+    // An image's script runs as root, and must not come to depend on them.
+    if account.uid != 0 {
+        command.envs(secrets::variables(root));
+    }
     // The pipes and the terminal must be the user's, or the command could not open /dev/stdout.
     account.assume_for_files()?;
     // A box without its home folder must still take commands.

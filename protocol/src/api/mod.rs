@@ -9,7 +9,9 @@ mod hosts;
 mod images;
 pub mod openapi;
 mod operations;
+mod secrets;
 mod tools;
+mod tree;
 mod views;
 
 use schemars::JsonSchema;
@@ -22,7 +24,9 @@ pub use self::credentials::*;
 pub use self::hosts::*;
 pub use self::images::*;
 pub use self::operations::*;
+pub use self::secrets::*;
 pub use self::tools::*;
+pub use self::tree::*;
 pub use self::views::*;
 use crate::model::{BackendId, HostName, OperationId, ThreadName};
 use crate::wire::session::Session;
@@ -54,6 +58,10 @@ calls! {
     "/v1/boxes/show": ShowBox => BoxDetails,
     "/v1/boxes/log": ReadLog => Vec<LogEntry>,
     "/v1/snapshots/list": ListSnapshots => Vec<SnapshotView>,
+    "/v1/snapshots/tree": ShowTree => Vec<TreeNode>,
+    "/v1/secrets/set": SetSecret => SecretChange,
+    "/v1/secrets/list": ListSecrets => Vec<SecretView>,
+    "/v1/secrets/remove": RemoveSecret => SecretChange,
     "/v1/operations/check": Check => CheckedPlan,
     "/v1/operations/begin": Begin => Standing,
     "/v1/operations/follow": Follow => Standing,

@@ -171,6 +171,8 @@ pub struct TakeRequest {
     pub name: Option<SnapshotName>,
     pub note: Option<Note>,
     pub memory: bool,
+    /// It does not count towards the box's limit, and replaces only its taker's older checkpoints.
+    pub checkpoint: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +184,21 @@ pub struct RestoreRequest {
     pub force: bool,
     /// Go on although the flush fails.
     pub unflushed: bool,
+    /// It goes back to a checkpoint, so its undo replaces only those of earlier rollbacks.
+    pub rollback: bool,
+}
+
+impl Change {
+    pub const NO_ROLLBACK: &str = "the command was not run, as it could not be rolled back";
+
+    pub fn checkpoint() -> Self {
+        Self::Take(TakeRequest { checkpoint: true, ..Default::default() })
+    }
+
+    pub fn rollback_to(checkpoint: &SnapshotId) -> Self {
+        let snapshot = checkpoint.to_string();
+        Self::Restore(RestoreRequest { snapshot, rollback: true, ..Default::default() })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -190,6 +207,43 @@ pub struct ForkRequest {
     pub snapshot: String,
     pub name: Option<BoxName>,
     pub as_machine: bool,
+    /// Refuse unless this many more forks would fit too. Each is an operation of its own.
+    pub room_for_more: u32,
+}
+
+impl ForkRequest {
+    pub const MOST_AT_ONCE: u32 = 64;
+
+    /// What to check before `count` of these are begun side by side.
+    pub fn among(&self, count: u32) -> Result<Self, Failure> {
+        if !(1..=Self::MOST_AT_ONCE).contains(&count) {
+            let message = format!("the count must be from 1 to {}", Self::MOST_AT_ONCE);
+            return Err(Failure::usage(message, "Give such a count."));
+        }
+        if count > 1 && self.name.is_some() {
+            let next = "Leave the name out, and each gets a made-up one.";
+            return Err(Failure::usage("several forks cannot share a name", next));
+        }
+        Ok(Self { room_for_more: count - 1, ..self.clone() })
+    }
+}
+
+/// The reports of forks made side by side, or a failure that says which of them exist.
+pub fn all_forked(results: Vec<Result<Report, Failure>>) -> Result<Vec<Report>, Failure> {
+    let Some(failure) = results.iter().find_map(|result| result.as_ref().err()).cloned() else {
+        return results.into_iter().collect();
+    };
+    let made: Vec<_> = results.iter().flatten().map(|report| report.r#box.name.as_str()).collect();
+    if made.is_empty() {
+        return Err(failure);
+    }
+    let (failed, all, names) = (results.len() - made.len(), results.len(), made.join(", "));
+    Err(Failure::failed(
+        format!(
+            "{failed} of {all} forks failed, and these exist: {names}. The first failure: {failure}"
+        ),
+        format!("Use or release those. {}", failure.next),
+    ))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -286,7 +340,8 @@ pub struct TakePlan {
     pub name: SnapshotName,
     pub note: Option<Note>,
     pub memory: bool,
-    /// An agent's own older snapshots, which go once this one is ready.
+    pub checkpoint: bool,
+    /// Older checkpoints, or an agent's own older snapshots, which go once this one is ready.
     pub replaces: Vec<SnapshotBrief>,
 }
 
@@ -296,6 +351,8 @@ pub struct RestorePlan {
     pub box_id: BoxId,
     pub snapshot: SnapshotBrief,
     pub undo: bool,
+    #[serde(default)]
+    pub rollback: bool,
     /// Older undos that go once the restore is done.
     pub replaces_undos: Vec<SnapshotBrief>,
     pub size: ResizePlan,

@@ -109,6 +109,9 @@ pub struct SnapshotView {
     pub thread: Option<ThreadName>,
     pub state: SnapshotState,
     pub undo: bool,
+    /// Taken on the way to other work, and counted apart.
+    #[serde(default)]
+    pub checkpoint: bool,
     #[schemars(with = "Option<String>")]
     pub kept_until: Option<Date>,
     #[schemars(with = "String")]

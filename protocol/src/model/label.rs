@@ -52,6 +52,12 @@ pub struct SnapshotLabel {
     pub memory: bool,
     /// The last UTC day of its keep.
     pub kept_until: Option<Date>,
+    /// Taken on the way to other work, and counted apart. With `undo`, it is a rollback's.
+    #[serde(default)]
+    pub checkpoint: bool,
+    /// The snapshots that it descends from, nearest first. Some may have gone.
+    #[serde(default)]
+    pub lineage: Vec<SnapshotId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -27,7 +27,9 @@ pub use image::{
     KindLayer, Layer, LayerRecord, Project, Script,
 };
 pub use label::{BoxLabel, Capture, Origin, SnapshotLabel, Taker};
-pub use name::{BackendId, BoxName, HostName, Note, Owner, Printable, SnapshotName, ThreadName};
+pub use name::{
+    BackendId, BoxName, HostName, Note, Owner, Printable, SecretName, SnapshotName, ThreadName,
+};
 pub use size::{Bytes, Size};
 
 /// Declares a string type that can only hold what `$check` accepts, however it was read.

@@ -128,6 +128,24 @@ impl From<Option<ThreadName>> for Owner {
     }
 }
 
+checked_text!(
+    /// It names an environment variable and a file.
+    SecretName,
+    |text| {
+        let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let starts_well = text.bytes().next().is_some_and(|byte| !byte.is_ascii_digit());
+        let is_taken = ["HOME", "LOGNAME", "PATH", "SHELL", "USER", "BB_THREAD_ID"].contains(&text)
+            || text.starts_with("BB_BOX_");
+        // The text is not repeated, as it may be NAME=value.
+        let why = match (is_word && starts_well && text.len() <= 64, is_taken) {
+            (true, false) => return Ok(()),
+            (true, true) => "BB Box sets a variable of that name itself",
+            _ => "a secret's name is up to 64 letters, digits and underscores, with no digit first",
+        };
+        Err(Failure::usage(why, "Choose a name such as API_TOKEN."))
+    }
+);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -30,6 +30,9 @@ pub enum Command {
     Start {
         label: BoxLabel,
         admission: Option<Admission>,
+        /// What must be gone from its disk afterwards.
+        #[serde(default)]
+        wipe: Vec<String>,
     },
     Stop {
         id: BoxId,

@@ -1,9 +1,13 @@
 //! A session joins a client to something in a box. The controller and the agent pass its frames on
 //! without reading them.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+
+use crate::model::{Secret, SecretName};
 
 /// Passes a session's bytes both ways until it ends.
 #[cfg(feature = "host")]
@@ -49,6 +53,16 @@ pub enum Session {
     RunAsRoot {
         argv: Vec<String>,
     },
+    /// Replaces the secrets in the box's memory. The API opens none.
+    PlaceSecrets(BTreeMap<SecretName, Secret>),
+    /// Deletes these paths, and fails if one is left. The API opens none.
+    Wipe(Vec<String>),
+}
+
+impl Session {
+    pub fn needs_root(&self) -> bool {
+        matches!(self, Self::RunAsRoot { .. } | Self::PlaceSecrets(_) | Self::Wipe(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub use self::backend::Backend;
 pub use self::document::Config;
+pub use self::document::read_text;
 pub use self::kind::{Kind, list_kinds};
 pub use self::option::Options;
 use crate::client::Client;

@@ -47,6 +47,8 @@ fn row(view: &SnapshotView, all: &[SnapshotView]) -> Vec<String> {
         view.thread.as_ref().map(|thread| format!(" (thread {thread})")).unwrap_or_default();
     let remarks = [
         view.undo.then(|| "undo".to_owned()),
+        (view.checkpoint && !view.undo).then(|| "checkpoint".to_owned()),
+        view.memory.then(|| "holds memory, and any secrets in it".to_owned()),
         all.iter()
             .find(|other| Some(&other.id) == view.after.as_ref())
             .map(|other| format!("after \"{}\"", other.name)),

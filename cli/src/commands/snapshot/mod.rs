@@ -5,12 +5,14 @@ mod restore;
 mod take;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{Change, Edit, ForgetSnapshots, ShowCosts};
+use bb_box_protocol::api::{
+    Change, Edit, ForgetSnapshots, ShowCosts, ShowTree, SnapshotView, TreeNode,
+};
 use bb_box_protocol::model::{BackendId, Failure, Note, SnapshotName};
 
 use crate::arguments::{Repeatable, Target};
 use crate::client::Client;
-use crate::ui::Ui;
+use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
 pub enum Snapshot {
@@ -18,6 +20,8 @@ pub enum Snapshot {
     Take(take::Take),
     /// List snapshots, oldest first.
     List(list::List),
+    /// Show how a box's snapshots, restores and forks descend from each other.
+    Tree(Target),
     /// Delete a snapshot.
     Delete(Chosen),
     /// Put a box's disk back as it was in a snapshot, and restart it.
@@ -28,7 +32,8 @@ pub enum Snapshot {
     /// Make a new box from a snapshot.
     ///
     /// The fork has its own name, address, machine ID and SSH host key, and is checked before it is
-    /// handed over. All else on the disk is copied, a project's secrets included.
+    /// handed over. The paths of general.wipedPaths, by default agent CLIs' sign-ins, are deleted in it.
+    /// All else on the disk is copied, a project's secret files included.
     Fork(fork::Fork),
     /// Keep a snapshot past its box's release, or keep it longer.
     ///
@@ -79,6 +84,7 @@ impl Snapshot {
         match self {
             Self::Take(command) => command.run(ui, client).await,
             Self::List(command) => command.run(ui, client).await,
+            Self::Tree(target) => tree(&target, ui, client).await,
             Self::Delete(chosen) => delete(chosen, ui, client).await,
             Self::Restore(command) => command.run(ui, client).await,
             Self::Fork(command) => command.run(ui, client).await,
@@ -129,6 +135,15 @@ async fn delete(chosen: Chosen, ui: &Ui, client: &Client) -> Result<u8> {
     let keep =
         view.kept_until.map(|last| format!(", which was kept until {last}")).unwrap_or_default();
     ui.result(&view, || format!("Deleted \"{}\" of {}{keep}.", view.name, view.r#box))
+}
+
+async fn tree(target: &Target, ui: &Ui, client: &Client) -> Result<u8> {
+    let nodes = client.call(&ShowTree { r#box: target.reference() }).await?;
+    let describe = |view: &SnapshotView| {
+        let undo = if view.undo { ", undo" } else { "" };
+        format!("{}  ({}, {}{undo})", view.name, view.r#box, ui::when(view.taken_at))
+    };
+    ui.result(&nodes, || TreeNode::draw(&nodes, describe))
 }
 
 async fn costs(ui: &Ui, client: &Client) -> Result<u8> {

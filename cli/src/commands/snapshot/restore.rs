@@ -35,8 +35,13 @@ impl Restore {
         let Self {
             chosen: Chosen { target, snapshot, repeatable }, no_undo, force, unflushed, ..
         } = self;
-        let request =
-            target.request(Change::Restore(RestoreRequest { snapshot, no_undo, force, unflushed }));
+        let request = target.request(Change::Restore(RestoreRequest {
+            snapshot,
+            no_undo,
+            force,
+            unflushed,
+            rollback: false,
+        }));
         if self.check {
             let checked = client.check(request).await?;
             let Plan::Restore(plan) = &checked.plan else { bail!("the plan is not a restore's") };

@@ -32,6 +32,7 @@ impl Take {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
         let began = Instant::now();
         let request = self.target.request(Change::Take(TakeRequest {
+            checkpoint: false,
             name: self.name,
             note: self.note,
             memory: self.memory,

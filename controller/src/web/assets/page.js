@@ -193,7 +193,10 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (dialog.contains(form)) return submitDialog(form);
   const fields = form.dataset.post;
-  if (fields) await follow(await post([...new URLSearchParams(fields), ...new FormData(form)]));
+  if (!fields) return;
+  const outcome = await post([...new URLSearchParams(fields), ...new FormData(form)]);
+  if (outcome.done && "clear" in form.dataset) form.reset();
+  await follow(outcome);
 });
 
 document.addEventListener("input", async ({ target }) => {

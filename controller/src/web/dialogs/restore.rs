@@ -17,8 +17,13 @@ pub async fn dialog(visit: &Visit) -> Result<Dialog> {
     let (name, unflushed) = (&source.label.name, visit.query.has("unflushed"));
     // The dialog names what it would end, and its fingerprint covers no more than that.
     let request = |no_undo| {
-        let request =
-            RestoreRequest { snapshot: snapshot.id().to_string(), no_undo, force: true, unflushed };
+        let request = RestoreRequest {
+            snapshot: snapshot.id().to_string(),
+            no_undo,
+            force: true,
+            unflushed,
+            rollback: false,
+        };
         change_of(&source, Change::Restore(request))
     };
     let no_undo_because = visit.plan(request(false)).await.err();

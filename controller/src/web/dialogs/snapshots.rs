@@ -43,17 +43,17 @@ pub async fn take(visit: &Visit) -> Result<Dialog> {
             name: query.checked("name")?,
             note: query.checked("note")?,
             memory: query.has("memory"),
+            checkpoint: false,
         };
         Ok(change_of(&record, Change::Take(request)))
     };
     let Some(Plan::Take(plan)) = dialog.plan(visit, request()).await else { return Ok(dialog) };
     let snapshots = controller.database.read(|records| records.snapshots_of(record.id()))?;
-    let held =
-        snapshots.iter().filter(|snapshot| snapshot.exists() && !snapshot.label.undo).count();
+    let held = snapshots.iter().filter(|snapshot| snapshot.counts()).count();
     let price = abilities.and_then(|able| able.price);
     dialog.plan = html! {
         ul {
-            li { @if plan.memory { "It holds the disk and the memory, so apps come back running." } @else { "It holds the disk. Running apps and their memory are left out." } }
+            li { @if plan.memory { "It holds the disk and the memory, so apps come back running. It may hold the box’s secrets." } @else { "It holds the disk. Running apps and their memory are left out." } }
             li { @match (taking, plan.memory, &price) {
                 (Some(Taking::BySuspending), ..) => "The box is suspended for some seconds.",
                 (_, true, _) => "It takes about a second for each GiB of memory.",
@@ -76,6 +76,7 @@ pub async fn fork(visit: &Visit) -> Result<Dialog> {
         title: format!("Fork {}", quoted(&snapshot)),
         fields: html! {
             (text_field("Name of the new box", "name", query.get("name"), "Made up, if you leave it empty"))
+            label.field { span { "How many" } input type="number" name="count" min="1" max=(ForkRequest::MOST_AT_ONCE) value=(query.get("count").unwrap_or("1")); }
             @if let Some(thread) = thread {
                 fieldset {
                     legend { "Where it goes" }
@@ -88,16 +89,24 @@ pub async fn fork(visit: &Visit) -> Result<Dialog> {
         ending: Ending::OpenNewBox,
         ..Dialog::default()
     };
-    let request = query.checked("name").map(|name| {
-        change_of(
-            &source,
-            Change::Fork(ForkRequest { snapshot: snapshot.id().to_string(), name, as_machine }),
-        )
-    });
-    let Some(Plan::Fork(plan)) = dialog.plan(visit, request).await else { return Ok(dialog) };
+    let mut fork =
+        ForkRequest { snapshot: snapshot.id().to_string(), as_machine, ..Default::default() };
+    let mut count = 1;
+    let mut all = || {
+        (fork.name, count) =
+            (query.checked("name")?, query.value("count", "the count")?.unwrap_or(1));
+        Ok(change_of(&source, Change::Fork(fork.among(count)?)))
+    };
+    let Some(Plan::Fork(plan)) = dialog.plan(visit, all()).await else { return Ok(dialog) };
+    if count > 1 {
+        let one = |_| visit.controller.new_call(change_of(&source, Change::Fork(fork.clone())));
+        (dialog.work, dialog.ending) = ((0..count).map(one).collect(), Ending::Stay);
+        (dialog.submit, dialog.done) =
+            (format!("Make {count} forks"), format!("Made {count} forks."));
+    }
     dialog.plan = html! {
         ul {
-            li { "It has the disk of " (source.label.name) " from " (words::when(snapshot.label.taken_at, &visit.now)) ", with any secrets in its files. It has a new identity, and nothing runs in it." }
+            li { "It has the disk of " (source.label.name) " from " (words::when(snapshot.label.taken_at, &visit.now)) ", with any secrets in its files but the wiped paths. It has a new identity, and nothing runs in it." }
             li { "It has " (plan.fork.size) ", on " (plan.fork.host) "." }
             li { @if abilities_of(visit, &source).is_some_and(|able| able.forks_share_data) {
                 "It is ready in a moment, and takes space only as it changes."

@@ -41,9 +41,7 @@ pub fn tabbed(title: &str, mirror: &Mirror, body: &Markup) -> Page {
 
 fn snapshot_counts(mirror: &Mirror) -> BTreeMap<&BoxId, usize> {
     let mut counts = BTreeMap::new();
-    for snapshot in
-        mirror.snapshots.values().filter(|snapshot| snapshot.exists() && !snapshot.label.undo)
-    {
+    for snapshot in mirror.snapshots.values().filter(|snapshot| snapshot.counts()) {
         *counts.entry(&snapshot.label.source.id).or_default() += 1;
     }
     counts

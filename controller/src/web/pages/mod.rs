@@ -4,8 +4,10 @@ mod boxes;
 mod hosts;
 mod one_box;
 mod search;
+pub mod secrets;
 mod settings;
 mod snapshots;
+mod tree;
 
 use anyhow::Result;
 use bb_box_protocol::api::BoxState;

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::Page;
 use crate::Caller;
 use crate::config::PER_BOX;
-use crate::records::{BoxRecord, Operation, Records};
+use crate::records::{BoxRecord, Operation, Records, SnapshotRecord};
 use crate::sagas::{AnySaga, Saga};
 use crate::web::layout::{self, Control};
 use crate::web::query::Query;
@@ -49,6 +49,7 @@ pub async fn page(visit: &Visit) -> Result<Page> {
     let record = visit.chosen_box()?;
     let (details, no_take) =
         if is_busy(&record)? { (None, None) } else { ask_host(visit, &record).await };
+    let family = super::tree::card(visit, &record).await?;
     let body = database.read(|records| {
         let (record, operations) =
             (records.get_box(record.id())?, records.unfinished_operations()?);
@@ -66,6 +67,7 @@ pub async fn page(visit: &Visit) -> Result<Page> {
             div #notices role="status" { (notices(visit, &record, underway, records)?) }
             (activity(visit, &records.latest_of(record.id(), limit + 1)?, limit))
             (snapshots(visit, &outlook, &take, underway.is_some(), records)?)
+            (family)
             (facts(visit, &record, details.as_ref()))
         })
     })?;
@@ -186,9 +188,8 @@ fn snapshots(
     records: &Records,
 ) -> Result<Markup> {
     let (record, all) = (outlook.record, records.snapshots_of(outlook.record.id())?);
-    let count = |undo| {
-        all.iter().filter(|snapshot| snapshot.exists() && snapshot.label.undo == undo).count()
-    };
+    let count =
+        |is_meant: fn(&SnapshotRecord) -> bool| all.iter().filter(|it| is_meant(it)).count();
     let is_live = record.state != BoxState::Released;
     Ok(html! {
         section.card #snapshots {
@@ -196,8 +197,8 @@ fn snapshots(
                 div {
                     h2 { "Snapshots" }
                     p.facts {
-                        span { (count(false)) " of " (visit.controller.config.current().number(&PER_BOX)) }
-                        span { (words::count(count(true), "undo")) }
+                        span { (count(SnapshotRecord::counts)) " of " (visit.controller.config.current().number(&PER_BOX)) }
+                        span { (words::count(count(SnapshotRecord::is_undo), "undo")) }
                         span { @if all.iter().any(|snapshot| snapshot.label.memory) { "disk and memory" } @else { "disk" } ", on " (record.host) }
                     }
                 }

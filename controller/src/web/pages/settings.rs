@@ -78,6 +78,7 @@ pub async fn page(visit: &Visit) -> Result<Page> {
                 }
             }
         }
+        (super::secrets::card(visit).await?)
         section.card {
             header { h2 { "Backends" } }
             ul.rows {
