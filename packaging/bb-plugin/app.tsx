@@ -1,7 +1,7 @@
 // The panel, and the form that asks for a yes to a restore. Both only show what the controller sends.
 
-import { definePluginApp } from "@get-bb/plugin-sdk/app";
-import type { ReactElement } from "react";
+import { definePluginApp, useBbNavigate } from "@get-bb/plugin-sdk/app";
+import { type ReactElement, useEffect, useRef } from "react";
 
 interface Props {
   interaction: { payload: { title: string; lines: string[] } };
@@ -36,8 +36,18 @@ export function RestoreForm({ interaction, submit, cancel }: Props): ReactElemen
 
 export function Panel({ subPath }: { subPath?: string }): ReactElement {
   const query = subPath ? `?${new URLSearchParams({ view: subPath })}` : "";
+  const [frame, navigate] = [useRef<HTMLIFrameElement>(null), useBbNavigate()];
+  useEffect(() => {
+    const compose = ({ source, data }: MessageEvent): void => {
+      if (source !== frame.current?.contentWindow || typeof data?.ask !== "string") return;
+      navigate.toCompose({ initialPrompt: data.ask, focusPrompt: true });
+    };
+    addEventListener("message", compose);
+    return () => removeEventListener("message", compose);
+  }, [frame, navigate]);
   return (
     <iframe
+      ref={frame}
       title="BB Box"
       className="h-full w-full border-0"
       src={`/api/v1/plugins/bb-box/http/page${query}`}

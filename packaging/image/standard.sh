@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds the standard image from Debian 12's packages. Run as root.
-# Usage: [MORE_PACKAGES=<names>] standard.sh <empty folder | file.tar>
+# Usage: [MORE_PACKAGES=<names>] standard.sh <empty folder | file.tar> [<another package>…]
 set -euo pipefail
 
 umask 022
@@ -11,6 +11,7 @@ packages=(
     sudo openssh-server ca-certificates
     curl gh git iproute2 less nano procps
     docker.io
+    "${@:2}"
 )
 
 # A Debian host's own mirror is the one that its network is known to reach.

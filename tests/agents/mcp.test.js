@@ -49,7 +49,10 @@ test("a command is rolled back, forks come in numbers, and a secret is never sho
   assert.match(failed.notes.at(-1), /was rolled back/);
   assert.equal((await run("test -e left")).exitStatus, 1);
 
-  assert.doesNotMatch(JSON.stringify(await ok("box_secret", { name: "KEY", value: "hush" })), /hush/);
+  assert.doesNotMatch(
+    JSON.stringify(await ok("box_secret", { name: "KEY", value: "hush" })),
+    /hush/,
+  );
   const { boxes } = await ok("box_fork", { box, count: 2 });
   assert.equal((await run("printf $KEY", { box: boxes[1].id })).stdout, "hush");
   const { nodes } = await ok("box_tree", { box });

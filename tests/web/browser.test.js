@@ -288,4 +288,39 @@ test("the hosts show their checks and room", async () => {
   await examine("hosts");
 });
 
+test("an image is offered, built and shown, and its output stays text", async () => {
+  await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+  await open("?view=images");
+  await button("Ask an agent to make one").click();
+  await sees("The request is copied");
+  assert.match(await page.evaluate(() => navigator.clipboard.readText()), /box_image_draft/);
+
+  const set = (name, script, projects) =>
+    api("/v1/images/set", { name, script, projects, kinds: ["linux"] });
+  await set("another", "true", []);
+  await set("tools", "echo '<b>made</b>' | tee /opt/made", ["shop"]);
+  const tools = page.locator("#image-tools");
+  await sees("at start", tools);
+  await button("Build…", tools).click();
+  await examine("dialog-build");
+  await button("Build", dialog).click();
+  await tools.getByText("The last build passed").click();
+  await sees("| <b>made</b>", tools);
+  await tools.locator(".state.good").waitFor();
+  await examine("images");
+
+  await page.goto((await api("/v1/web/link", { project: "shop" })).body.url);
+  await button("New box").click();
+  await dialog.getByLabel("Name").fill("imaged");
+  assert.deepEqual(await dialog.getByLabel("Image").locator("option").allTextContents(), [
+    "tools (this project’s)",
+    "Standard",
+    "another",
+  ]);
+  await button("Make box", dialog).click();
+  await page.locator(".heading .state.good").waitFor();
+  await sees("tools, built", page.locator("#facts"));
+  assert.equal(cli("run", "imaged", "cat /opt/made"), "<b>made</b>");
+});
+
 test("no script failed, and nothing came from elsewhere", () => assert.deepEqual(mishaps, []));

@@ -11,3 +11,9 @@ fn safety() {
 fn in_chromium() {
     Rig::up().run_javascript("web/browser.test.js");
 }
+
+#[test]
+#[ignore = "it needs an image with a desktop's packages: tests/web/desktop.sh"]
+fn desktop() {
+    Rig::up().run_javascript("web/desktop.test.js");
+}

@@ -19,7 +19,8 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use bb_box_protocol::model::{
-    Abilities, BoxId, Bytes, InstallId, RESET_VERSION, RestoreMethod, Room, Size,
+    Abilities, BoxId, Bytes, InstallId, KindAbilities, KindLayer, RESET_VERSION, RestoreMethod,
+    Room, Size,
 };
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, Power};
 use tokio::sync::Notify;
@@ -117,16 +118,26 @@ impl Local {
     }
 }
 
+const DESKTOP: &str = "linux-desktop-cpu";
+const DESKTOP_CHECK: &str =
+    "timeout 60 sh -c 'until bb-box-picture >/dev/null; do sleep 0.1; done'";
+
 pub fn abilities(disk_limit: Result<(), String>, largest: Size) -> Abilities {
+    let layer = KindLayer {
+        on: "linux".to_owned(),
+        script: include_str!("../../../packaging/image/desktop.sh").to_owned(),
+        check: Some(DESKTOP_CHECK.to_owned()),
+    };
+    let desktop = KindAbilities { layer: Some(layer), ..KindAbilities::default() };
     Abilities {
-        kinds: vec!["linux".to_owned(), "linux-docker".to_owned()],
+        kinds: ["linux", "linux-docker", DESKTOP].map(str::to_owned).into(),
         restore: Ok(RestoreMethod::ReplaceGuest),
         memory_snapshots: Err("a container's snapshot holds its disk only".to_owned()),
         disk_limit,
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
         held_copies: false,
-        by_kind: Default::default(),
+        by_kind: [(DESKTOP.to_owned(), desktop)].into(),
         sizing: Default::default(),
         price: None,
         largest,

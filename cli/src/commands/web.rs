@@ -18,7 +18,8 @@ pub struct Web {
 
 impl Web {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
-        let link = client.call(&MakeSignInLink {}).await?;
+        let link =
+            client.call(&MakeSignInLink { project: crate::project::of(".".as_ref()) }).await?;
         let printed = ui.result(&link, || link.url.clone());
         ui.hint("The link works once, for five minutes.");
         if client.elsewhere().is_some() {

@@ -9,7 +9,9 @@ use schemars::transform::RecursiveTransform;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, secrets, snapshots, tree};
+use super::{
+    Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, secrets, snapshots, tree,
+};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -25,7 +25,7 @@ use axum::middleware;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Failure, Project};
 use jiff::ZonedDateTime;
 
 use self::query::Query;
@@ -42,7 +42,15 @@ const LONGEST_QUIET: Duration = Duration::from_secs(60);
 struct Visit {
     controller: Arc<Controller>,
     query: Query,
+    /// The one that `bb-box web` was run in.
+    project: Option<Project>,
     now: ZonedDateTime,
+}
+
+impl Visit {
+    fn new(controller: Arc<Controller>, query: Query, project: Option<Project>) -> Self {
+        Self { now: controller.now(), controller, query, project }
+    }
 }
 
 pub(crate) fn routes(controller: &Arc<Controller>) -> Router<Arc<Controller>> {
@@ -83,7 +91,7 @@ async fn show(
     if let Some(id) = query.get("picture") {
         return picture(&controller, id);
     }
-    let visit = Visit { now: controller.now(), controller, query };
+    let visit = Visit::new(controller, query, session.project.clone());
     let (status, page) = match pages::render(&visit).await {
         Ok(page) => (StatusCode::OK, page),
         Err(error) => {
@@ -104,7 +112,7 @@ async fn act(
     else {
         return sign_in::page(None);
     };
-    let visit = Visit { now: controller.now(), controller, query };
+    let visit = Visit::new(controller, query, session.project.clone());
     // Apart from the request, so that a closed tab leaves no selection half done.
     let outcome = tokio::spawn(async move { actions::perform(&visit, &session).await }).await;
     let outcome: Result<_> = outcome.map_err(Into::into).flatten();

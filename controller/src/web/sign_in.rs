@@ -14,10 +14,11 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bb_box_protocol::api::{ClientFile, FindPage, MakeSignInLink, SignInLink};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::Digest;
+use bb_box_protocol::model::{Digest, Project};
 use jiff::{SignedDuration, Timestamp};
 use maud::html;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::layout;
 use super::query::Query;
@@ -28,17 +29,24 @@ const LINK_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const COOKIE: &str = "bb-box-session=";
 
-/// Each holds digests, with when they expire.
+#[derive(Clone, Serialize, Deserialize)]
+struct Grant {
+    until: Timestamp,
+    project: Option<Project>,
+}
+
+/// Each by its digest.
 pub struct Browsers {
     path: PathBuf,
-    links: Mutex<BTreeMap<String, Timestamp>>,
-    sessions: Mutex<BTreeMap<String, Timestamp>>,
+    links: Mutex<BTreeMap<String, Grant>>,
+    sessions: Mutex<BTreeMap<String, Grant>>,
 }
 
 pub struct Session {
     digest: String,
     /// Each form carries it, which another site cannot.
     pub proof: String,
+    pub project: Option<Project>,
 }
 
 impl Session {
@@ -66,27 +74,28 @@ impl Browsers {
         stored::save(&self.path, &*sessions)
     }
 
-    fn make_link(&self, now: Timestamp) -> String {
+    fn make_link(&self, project: Option<Project>, now: Timestamp) -> String {
         let (code, mut links) = (secret(), self.links.lock());
-        links.retain(|_, end| *end > now);
-        links.insert(digest(&code), now + LINK_LIFE);
+        links.retain(|_, grant| grant.until > now);
+        links.insert(digest(&code), Grant { until: now + LINK_LIFE, project });
         code
     }
 
     /// Returns the new session's token.
     fn use_link(&self, code: &str, now: Timestamp) -> Option<String> {
-        self.links.lock().remove(&digest(code)).filter(|end| *end > now)?;
+        let link = self.links.lock().remove(&digest(code)).filter(|link| link.until > now)?;
         let (token, mut sessions) = (secret(), self.sessions.lock());
-        sessions.retain(|_, end| *end > now);
-        sessions.insert(digest(&token), now + SESSION_LIFE);
+        sessions.retain(|_, grant| grant.until > now);
+        sessions.insert(digest(&token), Grant { until: now + SESSION_LIFE, ..link });
         // On a full disk the person must still get in, to make room.
         stored::save(&self.path, &*sessions).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Some(token)
     }
 
     fn session(&self, token: &str, now: Timestamp) -> Option<Session> {
-        let is_good = self.sessions.lock().get(&digest(token)).is_some_and(|end| *end > now);
-        is_good.then(|| Session { digest: digest(token), proof: digest(&format!("proof {token}")) })
+        let Grant { until, project } = self.sessions.lock().get(&digest(token))?.clone();
+        let proof = digest(&format!("proof {token}"));
+        (until > now).then(|| Session { digest: digest(token), proof, project })
     }
 }
 
@@ -102,9 +111,9 @@ impl Controller {
         Ok(file.url + &self.page_path())
     }
 
-    pub async fn make_sign_in_link(&self, _: MakeSignInLink) -> Result<SignInLink> {
+    pub async fn make_sign_in_link(&self, call: MakeSignInLink) -> Result<SignInLink> {
         let (now, page) = (self.now().timestamp(), self.find_page(FindPage {}).await?);
-        let url = format!("{page}?signin={}", self.browsers.make_link(now));
+        let url = format!("{page}?signin={}", self.browsers.make_link(call.project, now));
         Ok(SignInLink { url, expires_at: now + LINK_LIFE, page })
     }
 
@@ -176,8 +185,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let open = || Browsers::open(folder.path().join("browsers.json")).unwrap();
         let (browsers, now) = (open(), Timestamp::UNIX_EPOCH);
-        assert!(browsers.use_link(&browsers.make_link(now), now + LINK_LIFE).is_none());
-        let code = browsers.make_link(now);
+        assert!(browsers.use_link(&browsers.make_link(None, now), now + LINK_LIFE).is_none());
+        let code = browsers.make_link(None, now);
         let token = browsers.use_link(&code, now).unwrap();
         assert!(browsers.use_link(&code, now).is_none());
         assert!(open().session(&token, now).is_some());

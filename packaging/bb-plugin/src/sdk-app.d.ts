@@ -12,5 +12,8 @@ declare module "@get-bb/plugin-sdk/app" {
       pendingInteraction(slot: { id: string; component: unknown }): void;
     };
   }
+  export function useBbNavigate(): {
+    toCompose(draft: { initialPrompt: string; focusPrompt: boolean }): void;
+  };
   export function definePluginApp(setUp: (app: App) => void): unknown;
 }

@@ -49,7 +49,11 @@ pub struct FindPage {}
 
 /// Makes a link that signs a browser in to the web page.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct MakeSignInLink {}
+#[serde(default)]
+pub struct MakeSignInLink {
+    /// Whose image New box offers first.
+    pub project: Option<crate::model::Project>,
+}
 
 /// Both URLs are on the controller's loopback.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

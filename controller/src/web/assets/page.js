@@ -34,7 +34,7 @@ function update(old, fresh) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (name !== "style" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!["style", "open"].includes(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -109,7 +109,8 @@ async function follow(outcome) {
     dialog.showModal();
     // The safe choice: a field, or else Cancel.
     const first =
-      dialog.querySelector(".fields :is(input, textarea)") ?? dialog.querySelector("[data-close]");
+      dialog.querySelector(".fields :is(input:not([type=hidden]), textarea)") ??
+      dialog.querySelector("[data-close]");
     first.focus();
     first.select?.();
     return;
@@ -156,6 +157,12 @@ function showSelection() {
     button.ariaDisabled = isEmpty ? "true" : null;
 }
 
+const copyText = (text, done) =>
+  navigator.clipboard.writeText(text).then(
+    () => toast(done),
+    () => toast(text),
+  );
+
 function visit(link) {
   history.replaceState(null, "", link);
   refresh();
@@ -165,7 +172,7 @@ document.addEventListener("click", async (event) => {
   const control = event.target.closest("button, a[data-stay]");
   if (!control || (control.type === "submit" && !control.dataset.post)) return;
   if (control.ariaDisabled) return control.dataset.why && toast(control.dataset.why);
-  const { post: fields, copy, stay, close } = control.dataset;
+  const { post: fields, copy, ask, stay, close } = control.dataset;
   const menu = control.closest(".menu");
   menu?.hidePopover();
   if (close !== undefined) dialog.close();
@@ -173,11 +180,12 @@ document.addEventListener("click", async (event) => {
     event.preventDefault();
     visit(control.href);
   }
-  if (copy !== undefined) {
-    await navigator.clipboard.writeText(copy).then(
-      () => toast("Copied."),
-      () => toast(copy),
-    );
+  if (copy !== undefined) await copyText(copy, "Copied.");
+  if (ask !== undefined) {
+    dialog.close();
+    // Only BB's panel can frame the page.
+    if (parent !== window) parent.postMessage({ ask }, location.origin);
+    else await copyText(ask, "The request is copied. Paste it to an agent in the project.");
   }
   if (fields) {
     if (!dialog.open) opener = menu?.previousElementSibling ?? control;

@@ -8,6 +8,7 @@ use bb_box_protocol::api::{
 use bb_box_protocol::model::Failure;
 use maud::{Markup, html};
 
+use super::images::image_field;
 use super::{Dialog, Ending, change_of, text_field, tick};
 use crate::records::BoxRecord;
 use crate::web::{Visit, words};
@@ -44,11 +45,13 @@ pub async fn new(visit: &Visit) -> Result<Dialog> {
         .into_iter()
         .chain(backends.map(|id| same(id.as_str())))
         .collect();
+    let (image_field, image) = image_field(visit, kind)?;
     let mut dialog = Dialog {
         title: "New box".to_owned(),
         fields: html! {
             (text_field("Name", "name", query.get("name"), "Made up, if you leave it empty"))
             (choice("Kind", "kind", &kinds.map(|kind| same(&kind.id)).collect::<Vec<_>>(), kind))
+            (image_field)
             (choice("Size", "size", &sizes, query.get("size").or(default_size).unwrap_or_default()))
             div { @if places.len() > 2 { (choice("Backend", "on", &places, query.get("on").unwrap_or_default())) } }
         },
@@ -60,6 +63,7 @@ pub async fn new(visit: &Visit) -> Result<Dialog> {
         Ok(OperationRequest::Acquire(AcquireRequest {
             kind: Some(kind.to_owned()),
             name: query.checked("name")?,
+            image: Some(image),
             backend: backend.cloned(),
             size: SizeRequest { preset: query.value("size", "the size")?, ..Default::default() },
             ..Default::default()
@@ -68,7 +72,9 @@ pub async fn new(visit: &Visit) -> Result<Dialog> {
     if let Some(Plan::Acquire(plan) | Plan::Claim(ClaimPlan { r#box: plan, .. })) =
         dialog.plan(visit, request()).await
     {
-        dialog.plan = html! { p.quiet { "It is one of your machines, with " (plan.size) ", on " (plan.host) "." } };
+        dialog.plan = html! { p.quiet { "It is one of your machines, with " (plan.size) ", on " (plan.host) "." }
+            @for layer in &plan.layers { p.quiet { "The script of " (layer.of) " runs in it first." } }
+        };
     }
     Ok(dialog)
 }

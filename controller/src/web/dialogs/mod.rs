@@ -2,6 +2,7 @@
 //! the person saw.
 
 mod boxes;
+mod images;
 mod restore;
 mod selection;
 mod snapshots;
@@ -43,6 +44,7 @@ enum Ending {
     Stay,
     /// It runs with no dialog, unless it is refused.
     AtOnce,
+    InBackground,
     OpenNewBox,
     LeaveBox,
     FollowRestore,
@@ -104,6 +106,10 @@ impl Dialog {
                 return Ok(Outcome::Go(
                     Query::of("box", controller.set_going(person, first).await?).link(),
                 ));
+            }
+            Ending::InBackground => {
+                controller.set_going(person, first).await?;
+                return Ok(Outcome::Done(self.done.clone()));
             }
             Ending::FollowRestore => return restore::run(visit, first).await,
             _ if self.work.len() > 1 => {
@@ -170,6 +176,7 @@ fn tick(label: &str, name: &str, is_ticked: bool) -> Markup {
 async fn make(visit: &Visit) -> Result<Dialog> {
     match visit.query.get("dialog").unwrap_or_default() {
         "new" => boxes::new(visit).await,
+        "build" => images::build(visit).await,
         "start" => boxes::start(visit).await,
         "stop" => boxes::stop(visit).await,
         "resize" => boxes::resize(visit).await,
@@ -210,6 +217,6 @@ pub async fn show_or_run(visit: &Visit) -> Result<Outcome> {
         None if failure == operations::plan_changed() => (visit.query.clone(), changed),
         None => (visit.query.clone(), failure),
     };
-    let visit = Visit { query, controller: visit.controller.clone(), now: visit.controller.now() };
+    let visit = Visit::new(visit.controller.clone(), query, visit.project.clone());
     Ok(Box::pin(make(&visit)).await?.show(&visit, Some(&failure)))
 }

@@ -2,6 +2,7 @@
 
 mod boxes;
 mod hosts;
+mod images;
 mod one_box;
 mod search;
 pub mod secrets;
@@ -14,6 +15,7 @@ use bb_box_protocol::api::BoxState;
 use bb_box_protocol::model::Failure;
 use maud::{Markup, html};
 
+pub use self::images::ask_for_image;
 use super::{Visit, layout};
 use crate::records::BoxRecord;
 
@@ -33,6 +35,7 @@ pub async fn render(visit: &Visit) -> Result<Page> {
         "machines" => boxes::machines(visit),
         "threads" => boxes::threads(visit),
         "snapshots" => snapshots::page(visit),
+        "images" => images::page(visit).await,
         "hosts" => hosts::page(visit).await,
         "settings" => settings::page(visit).await,
         _ => Err(Failure::not_found("there is no such page", "Choose one above.").into()),

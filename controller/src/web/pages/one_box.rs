@@ -220,6 +220,7 @@ fn facts(visit: &Visit, record: &BoxRecord, details: Option<&BoxDetails>) -> Mar
             dl {
                 div { dt { "Owner" } dd { (words::owner(&label.owner)) } }
                 div { dt { "Kind" } dd { (label.kind) } }
+                div { dt { "Image" } dd { (label.image.clone().unwrap_or_default()) } }
                 div { dt { "Host" } dd { (record.host) @if record.backend.as_str() != record.host.as_str() { ", " (record.backend) } } }
                 div { dt { "Cores" } dd { (label.size.cores) } }
                 div { dt { "Memory" } dd { (share(usage.memory, label.size.memory())) } }
