@@ -63,8 +63,8 @@ test("a command is rolled back, forks come in numbers, and a secret is never sho
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);
-  assert.equal(tools.length, 18);
-  const reading = ["box_list", "box_status", "box_snapshots", "box_image_draft"];
+  assert.equal(tools.length, 20);
+  const reading = ["box_list", "box_status", "box_snapshots", "box_tree", "box_image_draft"];
   assert.deepEqual(marked("readOnlyHint"), reading);
   const destroying = ["box_release", "box_run", "box_copy", "box_snapshot_delete", "box_restore"];
   assert.deepEqual(marked("destructiveHint"), destroying);

@@ -44,7 +44,7 @@ test("it starts BB Box, again if it stops, and registers all that it has", async
   await until("it is up", isUp);
   cli("down");
   await until("it is up again", isUp);
-  assert.equal(bb.tools.size, 20);
+  assert.equal(bb.tools.size, 22);
   assert.equal(bb.command.name, "box");
   assert.ok(bb.providers.get(bb.environments[0].machineProviderId).ephemeral);
 });
