@@ -207,6 +207,9 @@ fn a_revocation_is_immediate_and_outlasts_the_database(rig: &Rig) {
 fn a_host_is_cleared_only_when_told_so(rig: &Rig) {
     let host = Host::joined(rig, "cleared", BARE);
     assert_eq!(host.call(&["uninstall", "--purge"]).status, 1);
+    let mut purge = rig.command(&["down", "--purge", "--yes"]);
+    let purge = bb_box_tests::Call::of(purge.env("BB_BOX_HOME", host.home()));
+    assert!(purge.stderr.contains("the host cleared") && !host.home().join("controller").exists());
     assert_eq!(rig.host("cleared")["state"], "online");
     assert_eq!(host.call(&["uninstall"]).status, 0);
     rig.wait_for_host("cleared", "offline");

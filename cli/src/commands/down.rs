@@ -1,6 +1,7 @@
 use std::fs;
 
 use anyhow::Result;
+use bb_box_host_agent::program::require_not_joined;
 use bb_box_protocol::api::{BoxView, ListBoxes, ListSnapshots, SnapshotView};
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
@@ -48,6 +49,13 @@ impl Down {
             return ui.result(&json!({ "purged": false }), || {
                 format!("There is no BB Box in {}.", home.path().display())
             });
+        }
+        if self.purge {
+            // Its records are on the controller's machine, so what would go cannot be listed here.
+            require_not_joined(&home).map_err(|failure| Failure {
+                next: "See its boxes with `bb-box list --all` on the controller. To delete them, run `bb-box-agent uninstall --purge` here.".to_owned(),
+                ..failure
+            })?;
         }
         let _one_at_a_time = lock(&home)?;
         if self.purge && !(self.yes && self.delete_kept) {
