@@ -2,7 +2,7 @@ use std::fs;
 
 use anyhow::Result;
 use bb_box_host_agent::program::require_not_joined;
-use bb_box_protocol::api::{BoxView, ListBoxes, ListSnapshots, SnapshotView};
+use bb_box_protocol::api::{BoxState, BoxView, LOCAL_HOST, ListBoxes, ListSnapshots, SnapshotView};
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
 use bb_box_protocol::model::Failure;
@@ -87,6 +87,7 @@ impl Down {
     }
 
     fn confirm(&self, ui: &Ui, home: &Home, contents: Contents) -> Result<()> {
+        require_none_elsewhere(&contents.boxes)?;
         let kept =
             contents.snapshots.iter().filter(|snapshot| snapshot.kept_until.is_some()).count();
         if self.yes && kept == 0 {
@@ -113,6 +114,25 @@ impl Down {
         )
         .into())
     }
+}
+
+/// A purge reaches no other host, and deletes the keys without which their boxes cannot be used.
+fn require_none_elsewhere(boxes: &[BoxView]) -> Result<(), Failure> {
+    let elsewhere: Vec<_> = boxes
+        .iter()
+        .filter(|view| view.host.as_str() != LOCAL_HOST && view.state != BoxState::Released)
+        .map(|view| format!("{} on {}", ui::argument(view), view.host))
+        .collect();
+    if elsewhere.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::refused(
+        format!(
+            "nothing was removed: a purge would leave boxes on other hosts out of reach: {}",
+            elsewhere.join(", ")
+        ),
+        "Empty each host and run `bb-box host remove` first. To purge all the same, give --yes --delete-kept.",
+    ))
 }
 
 /// Only the controller can read the records, so one that is not running is started for this.
