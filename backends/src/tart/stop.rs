@@ -12,7 +12,7 @@ use super::note::{Memory, Reading, Wanted};
 use super::store::Turn;
 use super::vm::{Os, STATE, Vm};
 use super::{Mac, files};
-use crate::inside::Exec;
+use crate::inside::{Exec, LAST_READ_DEADLINE};
 
 const SUSPEND_DEADLINE: Duration = Duration::from_mins(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(90);
@@ -70,6 +70,11 @@ impl Held<'_> {
             self.mac.inside(self.os, &self.mac.tools.exec(&self.vm)).fork_safety().await?;
         self.note.wanted = wanted;
         if suspends {
+            // The disk may have to boot without this memory. A restore has flushed for its undo.
+            if wanted == Wanted::Off {
+                let exec = self.mac.tools.exec(&self.vm);
+                timeout(LAST_READ_DEADLINE, self.mac.inside(self.os, &exec).flush()).await.ok();
+            }
             return self.suspend(fork_safety).await;
         }
         self.note_leaving(fork_safety).await?;
