@@ -29,6 +29,8 @@ pub fn providers() -> Vec<Provider> {
 pub struct Opening {
     pub id: BackendId,
     pub install: InstallId,
+    /// Tells a host that has joined from the others, which may reach the same provider.
+    pub site: Option<InstallId>,
     /// A private folder that is this backend's alone.
     pub state: PathBuf,
     /// The static program that runs inside every box.

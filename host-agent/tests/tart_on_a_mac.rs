@@ -16,6 +16,7 @@ async fn a_real_tart_conforms() -> anyhow::Result<()> {
         };
         let (state, install) = (tempfile::tempdir()?, InstallId::random(&mut rand::rng()));
         let opening = Opening {
+            site: None,
             id: "tart".parse()?,
             install: install.clone(),
             state: state.path().to_owned(),

@@ -9,6 +9,7 @@ use crate::stand_in::{Boat, KEY};
 fn check(fields: &[(&str, &str)]) {
     let (state, install) = (tempfile::tempdir().unwrap(), InstallId::random(&mut rand::rng()));
     let opening = Opening {
+        site: None,
         id: "boat".parse().unwrap(),
         install: install.clone(),
         state: state

@@ -37,6 +37,7 @@ fn the_docker_backend_conforms() {
     let daemon = daemon();
     let (state, install) = (tempfile::tempdir().unwrap(), InstallId::random(&mut rand::rng()));
     let opening = Opening {
+        site: None,
         id: "docker".parse().unwrap(),
         install: install.clone(),
         state: state.path().join("docker"),

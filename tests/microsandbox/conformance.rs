@@ -7,6 +7,7 @@ use crate::msb::Msb;
 fn check(fields: Fields) {
     let (state, install) = (tempfile::tempdir().unwrap(), InstallId::random(&mut rand::rng()));
     let opening = Opening {
+        site: None,
         id: "microsandbox".parse().unwrap(),
         install: install.clone(),
         state: state.path().to_owned(),

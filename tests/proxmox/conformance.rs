@@ -34,6 +34,7 @@ async fn prepare_and_open(
         .await?;
     let (id, fields) = own::load(agent)?.pop_first().unwrap();
     let opening = Opening {
+        site: None,
         id,
         install: install.clone(),
         state: agent.join("state"),

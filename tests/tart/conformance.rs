@@ -10,6 +10,7 @@ use crate::mac::Mac;
 fn skips_with(image: (&'static str, &str)) -> Vec<String> {
     let (mac, install) = (Mac::new(), InstallId::random(&mut rand::rng()));
     let opening = Opening {
+        site: None,
         id: "tart".parse().unwrap(),
         install: install.clone(),
         state: mac.path("state"),

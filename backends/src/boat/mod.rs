@@ -108,7 +108,7 @@ struct Plan {
 
 impl Boat {
     async fn open(opening: Opening) -> Result<Self> {
-        let Opening { id, install, state, guest_program, fields, .. } = opening;
+        let Opening { id, install, site, state, guest_program, fields, .. } = opening;
         if !program::is_installed("ssh") {
             let next = "Install OpenSSH's client, such as Debian's openssh-client.";
             return Err(Failure::refused("the host lacks ssh", next).into());
@@ -121,8 +121,9 @@ impl Boat {
             provider_makes_machine: true,
             provider_names_host: true,
         };
-        // Two backends may share one account.
-        let backend = Digest::of(id.as_str());
+        // Backends and hosts may share one account, and one host's purge must leave the others' boxes.
+        let backend =
+            Digest::of([id.as_str(), site.as_ref().map_or("", |site| site.as_str())].concat());
         let minutes: u32 = fields.get("auto-stop-minutes")?;
         let boat = Self {
             client: Client::new(&fields)?,

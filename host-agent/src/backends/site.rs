@@ -12,6 +12,7 @@ use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{BackendId, Failure, Fields, InstallId};
 use bb_box_protocol::wire::roster::Assignments;
 
+use crate::state::State;
 use crate::{GUEST_PROGRAM, NATIVE_GUEST_PROGRAM};
 
 const OPEN_DEADLINE: Duration = Duration::from_secs(45);
@@ -83,6 +84,7 @@ impl Site {
             let opening = Opening {
                 id: id.clone(),
                 install: self.install.clone(),
+                site: State(self.agent.clone()).load_setup()?.and_then(|setup| setup.site),
                 state: self.state_of(id),
                 guest_program: GUEST_PROGRAM,
                 native_guest_program: NATIVE_GUEST_PROGRAM,
