@@ -256,7 +256,7 @@ impl Log {
     pub fn refused_state(&self) -> bool {
         self.has_line("restoring VM state")
             && !self.has_line("resuming VM")
-            && !self.had_internal_error()
+            && self.0.contains("VZErrorDomain Code=12 ")
     }
 
     /// It may pass within seconds, or mean that the login keychain is locked.
