@@ -248,7 +248,7 @@ pub fn status_of(failure: &Failure) -> StatusCode {
 
 async fn backup(State(controller): State<Shared>, Extension(pass): Extension<Pass>) -> Response {
     let archive = async {
-        pass.caller.require_person()?;
+        pass.require_own()?;
         tokio::task::spawn_blocking(move || controller.backup()).await?
     }
     .await;

@@ -45,6 +45,16 @@ pub struct Pass {
     token: Option<String>,
 }
 
+impl Pass {
+    /// For what holds the install's keys, which would outlast a revocation.
+    pub fn require_own(&self) -> Result<(), Failure> {
+        self.caller.require_person()?;
+        let remote =
+            || Failure::refused("a remote cannot do that", "Do it on the controller's machine.");
+        self.token.is_none().then_some(()).ok_or_else(remote)
+    }
+}
+
 impl Credentials {
     pub fn open(path: PathBuf) -> Result<Self> {
         let stored = match stored::load(&path)? {
