@@ -8,6 +8,7 @@ use bb_box_tests::{Host, Rig, test_image};
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 const ROUNDS: usize = 21;
+const NOISE: f64 = 0.1;
 const MOST_ROUND_TRIPS: f64 = 2.0;
 
 const RELAY: &str = "127.0.0.1:7436";
@@ -39,10 +40,10 @@ fn main() {
     });
     let round_trip = rig.host("far")["roundTripMs"].as_f64().unwrap();
     let more = (far - near) / round_trip;
-    let verdict = if more.round() <= MOST_ROUND_TRIPS { "met" } else { "**missed**" };
+    let verdict = if more <= MOST_ROUND_TRIPS + NOISE { "met" } else { "**missed**" };
     println!(
         "A take, the median of {ROUNDS}: {near:.0} ms on the same machine, and {far:.0} ms over a link whose round trip is {round_trip:.0} ms.\n\
-         That is {more:.2} round trips more (target: {MOST_ROUND_TRIPS} whole ones at most, {verdict})."
+         That is {more:.2} round trips more (target: {MOST_ROUND_TRIPS} at most, give or take {NOISE}, {verdict})."
     );
 }
 
