@@ -90,6 +90,7 @@ fn a_create_waits_as_it_is_told_and_makes_one_sandbox(cloud: &Cloud) {
     let world = cloud.boat.world();
     let creates: Vec<_> = world.requests.iter().filter(|request| request.route == CREATE).collect();
     assert!(creates[1].at - creates[0].at >= Duration::from_secs(1));
+    assert!(creates.iter().all(|request| request.body["visibility"] == "private"));
 }
 
 fn each_failure_of_a_save_leaves_no_snapshot(cloud: &Cloud) {

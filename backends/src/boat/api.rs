@@ -167,6 +167,8 @@ impl Client {
         let mut body = serde_json::to_value(new)?;
         // `noEnv` keeps the account's secrets out. Alone, it also deletes the box's own credentials.
         (body["env"], body["noEnv"]) = (environment(identity), true.into());
+        // An organization may share a `noEnv` sandbox with all of its members, unless told not to.
+        body["visibility"] = "private".into();
         if new.from.is_some() {
             body["keepFiles"] = true.into();
         }
