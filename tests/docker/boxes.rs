@@ -113,7 +113,12 @@ fn a_restore_leaves_one_container_and_can_be_undone(site @ Site { rig, .. }: &Si
     rig.run("fox", "echo saved >file");
     rig.take("fox", "good");
     rig.run("fox", "echo later >file");
+    let size = || rig.json(&["status", "fox"])["size"].clone();
+    let saved_size = size();
+    rig.ok(&["resize", "fox", "--memory-gib=1", "--disk-gib=50"]);
     let undo = rig.restore("fox", "good")["undo"]["name"].as_str().unwrap().to_owned();
+    rig.ok(&["sweep"]);
+    assert_eq!(size(), saved_size);
     assert_eq!(rig.run("fox", "cat file"), "saved");
     assert_eq!((identity("fox"), rig.address_of("fox")), (own.clone(), address));
     assert_eq!(site.containers_of("fox").len(), 1);

@@ -116,16 +116,20 @@ impl Guests for Docker {
         }
         let LastBoot { mark, config, .. } =
             self.last_boot(&found.guest).await?.context("its container went away")?;
+        // After a restore the caller's label has the old container's size, and learns the new one here.
+        let own = self.notes.of_guest(&found.name)?.label;
+        let own = own.or_else(|| found.guest.first_label().ok());
         let size = Size {
             cores: (config.nano_cpus.unwrap_or_default() / 1_000_000_000).try_into()?,
             memory_mib: (config.memory.unwrap_or_default() >> 20).try_into()?,
-            ..label.size
+            disk_gib: own.map_or(label.size.disk_gib, |own| own.size.disk_gib),
         };
+        let label = &BoxLabel { size, ..label.clone() };
         let docker = config.cap_add.is_some_and(|added| !added.is_empty());
         let start = Start { label, admission, within: VERDICT_DEADLINE, address: None, docker };
         let started = Inside::new(&self.program, &self.exec(&found)).start(start).await?;
         if admission.is_some() {
-            let label = BoxLabel { size, ..label.clone() };
+            let label = label.clone();
             let change =
                 |note: &mut GuestNote| (note.label, note.admitted) = (Some(label), Some(mark));
             self.notes.change_guest(&found.name, change).await?;
