@@ -241,7 +241,7 @@ fn backend_limits(offer: &Offer, config: &Config) -> Vec<(String, String)> {
         abilities.disk_limit.as_ref().err().map(|why| {
             (
                 format!("{backend} does not limit disks: {why}."),
-                "Turn quotas on there, then run `bb-box down` and `bb-box up`.".to_owned(),
+                "If its storage has quotas, turn them on, then run `bb-box down` and `bb-box up`. Otherwise watch its free space.".to_owned(),
             )
         }),
         (!config.resets_identity_on(backend)).then(|| {
