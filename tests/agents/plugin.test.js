@@ -90,6 +90,7 @@ test("threads and terminals on a box hold it", async () => {
   assert.match(await ok("box_list", {}, thread), /fox.*this thread runs on it/);
 
   bb.archive(thread);
+  await until("the thread has left", () => view("fox").threadsOnIt.length === 0);
   bb.failing.add("hosts.list");
   assert.match((await restore()).text, /BB failed at hosts.list/);
   assert.equal((await bb.cli(["release", "fox"], "thr_a")).exitCode, 75);

@@ -13,12 +13,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use bb_box_protocol::model::Verdict;
 use bb_box_protocol::wire::guest::{Reply, Request};
+use bb_box_protocol::wire::session::Session;
 
 pub(crate) use self::systemd::DOCKER_SOCKET;
 use crate::identity::{self, Evidence};
 use crate::root::Style;
 use crate::server::{read_request, send_reply};
-use crate::{POWERED_OFF, PROGRAM, Root, admit};
+use crate::{POWERED_OFF, PROGRAM, Root, admit, session};
 
 pub fn run() -> Result<()> {
     ensure!(std::process::id() == 1, "init must be a box's first process");
@@ -64,6 +65,12 @@ fn wait_for_admission(root: &Root, listener: &UnixListener) -> Result<(UnixStrea
                     Ok(warnings) => return Ok((connection, warnings)),
                     Err(error) => Err(error),
                 }
+            }
+            Ok(Request::Open(wipe @ Session::Wipe(_))) if decided.is_some() => {
+                if send_reply(&mut connection, Ok(Reply::Done)).is_ok() {
+                    session::serve(root, wipe, connection).ok();
+                }
+                continue;
             }
             Ok(_) => Ok(Reply::Failed("the box has not finished starting".to_owned())),
             Err(_) => continue,
