@@ -44,7 +44,7 @@ pub struct BoxRecord {
     /// The snapshots that its present state descends from, nearest first.
     #[serde(default)]
     pub lineage: Vec<SnapshotId>,
-    /// Where it was asked for. It counts only for the person's boxes: a thread has its own.
+    /// Whose secrets it gets. It is fixed when the box is made, though its thread may move on.
     #[serde(default)]
     pub project: Option<Project>,
 }

@@ -90,7 +90,11 @@ impl NewBox {
         let owner = plan.fork.thread.clone().into();
         let label = record_new_box(plan.fork, owner, Some(origin.clone()), cx)?;
         cx.descend(&label.id, &snapshot.label)?;
-        cx.change_box(&label.id, |record| record.project.clone_from(&source.project))?;
+        let project = match label.owner.thread() {
+            Some(thread) => cx.records.project_of(thread)?,
+            None => source.project.clone(),
+        };
+        cx.change_box(&label.id, |record| record.project.clone_from(&project))?;
         let (name, taken) = (&origin.snapshot_name, rules::in_words(origin.taken_at, &cx.now));
         cx.log(
             &label.id,

@@ -46,8 +46,7 @@ impl Take {
 
     fn after_take(&mut self, cx: &Context) -> Result<Next> {
         let (snapshot, source) = (cx.view(&self.label.id)?, cx.records.get_box(self.subject())?);
-        let may_hold_secrets =
-            snapshot.memory && !cx.controller.secrets.of_box(&source, cx.records)?.is_empty();
+        let may_hold_secrets = snapshot.memory && !cx.controller.secrets.of_box(&source).is_empty();
         self.notes = [
             snapshot
                 .unflushed

@@ -22,7 +22,7 @@ impl Controller {
         let mut placed = (!may_have_others).then(Default::default);
         // Again if they changed meanwhile, or a slow delivery would undo a later one.
         loop {
-            let values = self.database.read(|records| self.secrets.of_box(record, records))?;
+            let values = self.secrets.of_box(record);
             if placed.as_ref() == Some(&values) {
                 return Ok(());
             }
@@ -44,7 +44,7 @@ impl Controller {
             let mut boxes = Vec::new();
             for record in records.live_boxes()? {
                 let may_run = !matches!(record.state, BoxState::Stopped | BoxState::Gone);
-                if may_run && scopes_reaching(&record, records)?.contains(scope) {
+                if may_run && scopes_reaching(&record).contains(scope) {
                     boxes.push(record);
                 }
             }

@@ -98,7 +98,7 @@ impl Controller {
             let mut scopes = vec![SecretScope::Thread(thread.clone())];
             scopes.extend(records.project_of(thread)?.map(SecretScope::Project));
             for record in caller.boxes(records)?.iter().filter(|record| caller.owns(record)) {
-                scopes.extend(scopes_reaching(record, records)?);
+                scopes.extend(scopes_reaching(record));
             }
             Ok(scopes)
         })?;

@@ -10,7 +10,7 @@ use bb_box_protocol::model::{Owner, Secret, SecretName};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::records::{BoxRecord, Records};
+use crate::records::BoxRecord;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -29,19 +29,13 @@ pub fn scope_of(record: &BoxRecord) -> SecretScope {
 }
 
 /// A spare and a build's box are nobody's, and get none.
-pub fn scopes_reaching(record: &BoxRecord, records: &Records) -> Result<Vec<SecretScope>> {
-    let project = match &record.label.owner {
-        Owner::Person => record.project.clone(),
-        Owner::Thread(thread) => records.project_of(thread)?,
-        Owner::Spare | Owner::Build => return Ok(Vec::new()),
-    };
+pub fn scopes_reaching(record: &BoxRecord) -> Vec<SecretScope> {
+    if matches!(record.label.owner, Owner::Spare | Owner::Build) {
+        return Vec::new();
+    }
+    let project = record.project.clone().map(SecretScope::Project);
     let thread = record.label.owner.thread().cloned().map(SecretScope::Thread);
-    Ok(project
-        .map(SecretScope::Project)
-        .into_iter()
-        .chain(thread)
-        .chain([scope_of(record)])
-        .collect())
+    project.into_iter().chain(thread).chain([scope_of(record)]).collect()
 }
 
 impl SecretFile {
@@ -53,14 +47,10 @@ impl SecretFile {
         self.entries.lock().iter().map(|entry| entry.view.clone()).collect()
     }
 
-    pub fn of_box(
-        &self,
-        record: &BoxRecord,
-        records: &Records,
-    ) -> Result<BTreeMap<SecretName, Secret>> {
-        let (scopes, entries) = (scopes_reaching(record, records)?, self.entries.lock());
+    pub fn of_box(&self, record: &BoxRecord) -> BTreeMap<SecretName, Secret> {
+        let (scopes, entries) = (scopes_reaching(record), self.entries.lock());
         let reaching = entries.iter().filter(|entry| scopes.contains(&entry.view.scope));
-        Ok(reaching.map(|entry| (entry.view.name.clone(), entry.value.clone())).collect())
+        reaching.map(|entry| (entry.view.name.clone(), entry.value.clone())).collect()
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Vec<Entry>) -> Result<T>) -> Result<T> {
