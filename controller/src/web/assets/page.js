@@ -187,7 +187,8 @@ document.addEventListener("click", async (event) => {
     if (parent !== window) parent.postMessage({ ask }, location.origin);
     else await copyText(ask, "The request is copied. Paste it to an agent in the project.");
   }
-  if (fields) {
+  // The second half of a double click may land on the row that took the first one's place.
+  if (fields && event.detail < 2) {
     if (!dialog.open) opener = menu?.previousElementSibling ?? control;
     const ticked = control.form?.id === "selection" ? new FormData(control.form) : [];
     await once(control, async () =>

@@ -20,7 +20,8 @@ fn row(visit: &Visit, view: &SecretView) -> Markup {
     };
     let post = Query::of("action", "remove-secret").with("name", &view.name);
     html! {
-        li {
+        // With no ID the focused button would stay, and stand for the next secret.
+        li id=(format!("secret-{}-{scope}-{owner}", view.name)) {
             div.about {
                 p.title { code { (view.name) } }
                 p.facts { span { "for " (view.scope) } span { (words::when(view.set_at, &visit.now)) " by " (words::taker(&view.set_by)) } }
