@@ -131,9 +131,10 @@ impl Site {
     }
 }
 
-/// A backup of several guests names none of them, and a clone names only its source.
+/// A backup of several guests names none of them, and a clone names only its source. An open
+/// console is a task too, and holds no lock.
 fn may_hold(task: &Task, guest: &Guest) -> bool {
-    task.vmid == Some(guest.vmid)
+    (task.vmid == Some(guest.vmid) && task.kind != "vncproxy")
         || match guest.lock() {
             Some("backup") => task.kind == "vzdump",
             Some("create" | "clone") => task.is_clone(),
