@@ -67,7 +67,7 @@ test("a client gets the tools, what each may do, and the skill", async () => {
   const reading = ["box_list", "box_status", "box_snapshots", "box_tree", "box_image_draft"];
   assert.deepEqual(marked("readOnlyHint"), reading);
   const destroying = ["box_release", "box_run", "box_copy", "box_snapshot_delete", "box_restore"];
-  assert.deepEqual(marked("destructiveHint"), destroying);
+  assert.deepEqual(marked("destructiveHint"), [...destroying, "box_image_set"]);
   assert.match(agent.client.getInstructions(), /^A box is.*Never answer/s);
   const [{ uri }] = (await agent.client.listResources()).resources;
   assert.match((await agent.client.readResource({ uri })).contents[0].text, /^---\nname: bb-box/);

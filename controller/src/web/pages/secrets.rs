@@ -35,12 +35,12 @@ pub async fn card(visit: &Visit) -> Result<Markup> {
     let views = visit.controller.list_secrets(&Caller::Person, ListSecrets {}).await?;
     Ok(html! {
         form.card #secrets data-post=(Query::of("action", "set-secret").link()) data-clear autocomplete="off" {
-            header { h2 { "Secrets" } p.facts { "Variables that boxes hold in memory only" } }
+            header { h2 { "Secrets" } p.facts { span { "Variables that boxes hold in memory only" } span { "For a project, use " code { "bb-box secret set --project" } } } }
             ul.rows { @for view in &views { (row(visit, view)) } }
             footer.inline-fields {
                 label.field { span { "Variable" } input name="name" required spellcheck="false"; }
                 label.field { span { "Value" } input name="value" type="password" required autocomplete="new-password"; }
-                label.field { span { "For the" } select name="scope" { option { "thread" } option { "box" } option { "project" } } }
+                label.field { span { "For the" } select name="scope" { option { "thread" } option { "box" } } }
                 label.field { span { "Called" } input name="owner" required spellcheck="false"; }
                 button { "Set" }
             }
@@ -54,7 +54,7 @@ pub async fn change(visit: &Visit, is_removal: bool) -> Result<String> {
     let field = |name| visit.query.get(name).unwrap_or_default();
     let (name, owner) = (field("name").trim().parse()?, field("owner").trim());
     let target = match field("scope") {
-        "project" => SecretTarget::Project(owner.parse()?),
+        "project" if is_removal => SecretTarget::Project(owner.parse()?),
         "thread" => SecretTarget::Thread(owner.parse()?),
         "box" => SecretTarget::Box(BoxRef { name: owner.to_owned(), thread: None }),
         _ => return Err(Failure::usage("there is no such scope", "Load the page again.").into()),
