@@ -96,7 +96,7 @@ fn the_api_refuses_a_call_without_the_credential(Installs { own, other }: &Insta
         bearer(&credential[..32]),
         bearer(&client_file(other).credential),
     ] {
-        for path in [ListBoxes::PATH, OpenSession::PATH, "/"] {
+        for path in [ListBoxes::PATH, OpenSession::PATH, "/v1/unknown"] {
             assert_eq!(status(path, &header), "401", "{path} {header}");
         }
     }

@@ -279,8 +279,10 @@ async fn image(driver: &Driver<'_>, larger: Size) -> Result<()> {
     }
     driver.delete(&build.id).await?;
     for guest in [&one, &other] {
+        // Before its admission, which arms it.
+        let verdict = backend.start(guest, None, &driver.progress).await?.identity.status.boot;
+        ensure!(verdict == Verdict::Unarmed, "its boot said {verdict}");
         let identity = driver.start(guest).await?.identity;
-        ensure!(identity.status.boot == Verdict::Unarmed, "its boot said {}", identity.status.boot);
         ensure!(!machines.contains(&identity.fingerprints), "it is the same machine as another");
         machines.push(identity.fingerprints);
         ensure!(
