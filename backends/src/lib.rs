@@ -7,6 +7,7 @@
 pub mod boat;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+pub mod contents;
 pub mod docker;
 mod guest_client;
 pub mod host;
@@ -55,6 +56,11 @@ pub trait Backend: Guests + Snapshots {
 
     /// Notified when a guest stops without being told to.
     fn guest_stopped(&self) -> Arc<Notify>;
+
+    /// Only where [`Abilities::contents`] allows it.
+    fn contents(&self) -> Result<Arc<dyn contents::Contents>> {
+        anyhow::bail!("this backend cannot read inside its snapshots")
+    }
 
     /// What the doctor shows of this backend, beside what its abilities and room say.
     async fn checks(&self) -> Vec<Finding> {

@@ -9,10 +9,13 @@ use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::token::{Login, Token};
 use bb_box_protocol::host::{stored, tls};
 use bb_box_protocol::model::{Failure, OperationId, Printable, ThreadName};
+use bb_box_protocol::wire::contents::PIECE;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{RequestBuilder, Response, StatusCode, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
 
 use crate::arguments::Repeatable;
 use crate::ui::Ui;
@@ -199,17 +202,47 @@ impl Client {
         }
     }
 
-    pub async fn backup(&self) -> Result<Vec<u8>> {
-        let response = self
-            .post(BACKUP_PATH)?
-            .ok_or_else(|| self.not_running())?
-            .send()
-            .await
-            .map_err(|error| self.no_answer(error))?;
+    /// For a call whose body or answer is not JSON.
+    async fn send(
+        &self,
+        path: &str,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let request = fill(self.post(path)?.ok_or_else(|| self.not_running())?);
+        let response = request.send().await.map_err(|error| self.no_answer(error))?;
         if !response.status().is_success() {
             return Err(refusal_in(response).await.map_err(|error| self.no_answer(error))?.into());
         }
+        Ok(response)
+    }
+
+    pub async fn backup(&self) -> Result<Vec<u8>> {
+        let response = self.send(BACKUP_PATH, |request| request).await?;
         Ok(response.bytes().await.map_err(|error| self.no_answer(error))?.into())
+    }
+
+    /// Returns how many bytes came.
+    pub async fn download(
+        &self,
+        path: &str,
+        call: &impl Serialize,
+        mut output: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        let (mut response, mut size) = (self.send(path, |request| request.json(call)).await?, 0);
+        let cut = |_| {
+            Failure::failed("the download was cut off", "Try again. The controller's log says why.")
+        };
+        while let Some(bytes) = response.chunk().await.map_err(cut)? {
+            output.write_all(&bytes).await?;
+            size += bytes.len() as u64;
+        }
+        Ok(output.flush().await.map(|()| size)?)
+    }
+
+    pub async fn import(&self, to: &Destination, export: tokio::fs::File) -> Result<SnapshotView> {
+        let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(export, PIECE));
+        let response = self.send(IMPORT_PATH, |request| request.query(to).body(body)).await?;
+        Ok(response.json().await.map_err(|error| self.no_answer(error))?)
     }
 
     pub async fn open(&self, call: &OpenSession) -> Result<reqwest::Upgraded> {

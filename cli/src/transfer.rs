@@ -1,14 +1,16 @@
-//! Moves a file or folder between this machine and a box.
+//! Moves a file or folder between this machine and a box or a snapshot.
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bb_box_protocol::api::{BoxRef, OpenSession};
+use bb_box_protocol::api::{BoxRef, ExportSnapshot, GetFiles, ListFiles, OpenSession};
 use bb_box_protocol::archive::{self, name_of};
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Bytes, Failure};
 use bb_box_protocol::wire::pump::{is_cut_off, no_controls, pump};
 use bb_box_protocol::wire::session::{CHUNK, Session};
+use tokio::io::DuplexStream;
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
@@ -50,17 +52,59 @@ pub async fn download(client: &Client, r#box: BoxRef, from: &str, to: PathBuf) -
     let stream = client
         .open(&OpenSession { r#box, session: Session::Pack { path: from.to_owned() } })
         .await?;
+    let receive =
+        |archive| pump(stream, tokio::io::empty(), archive, tokio::io::stderr(), no_controls());
+    unpack(receive, name_of(from).into(), to).await
+}
+
+/// Copies out of a snapshot.
+pub async fn get(client: &Client, from: ListFiles, to: PathBuf) -> Result<()> {
+    let (name, call) = (from.path.name().to_owned(), GetFiles(from));
+    unpack(|archive| client.download(GetFiles::PATH, &call, archive), name, to).await
+}
+
+async fn unpack<T, F: Future<Output = Result<T>>>(
+    receive: impl FnOnce(DuplexStream) -> F,
+    name: OsString,
+    to: PathBuf,
+) -> Result<()> {
     let (archive_in, archive_out) = tokio::io::duplex(4 * CHUNK);
-    let (name, mut bridge) = (name_of(from).to_owned(), SyncIoBridge::new(archive_out));
+    let mut bridge = SyncIoBridge::new(archive_out);
     let unpacking = spawn_blocking(move || {
-        archive::unpack(&mut bridge, Path::new(&to), name.as_ref())?;
+        archive::unpack(&mut bridge, &to, &name)?;
         anyhow::Ok(io::copy(&mut bridge, &mut io::sink())?)
     });
-    let received =
-        pump(stream, tokio::io::empty(), archive_in, tokio::io::stderr(), no_controls()).await;
+    let received = receive(archive_in).await;
     let unpacked = unpacking.await?;
     match received {
         Err(error) if !is_cut_off(&error) => Err(error),
         _ => Ok(unpacked.map(drop).map_err(local_failure)?),
     }
+}
+
+/// The file is private from its first byte, and gets its name once it is whole and durable.
+pub async fn export(client: &Client, call: ExportSnapshot, to: &Path) -> Result<Bytes> {
+    let to = &std::path::absolute(to)?;
+    if to.symlink_metadata().is_ok() {
+        return Err(Failure::refused(
+            format!("{to:?} exists"),
+            "Name a new file, or delete that one.",
+        )
+        .into());
+    }
+    let unwritten = |error: io::Error| {
+        local_failure(anyhow::Error::new(error).context(format!("cannot write {to:?}")))
+    };
+    let folder = to.parent().unwrap_or(to);
+    let partial = tempfile::Builder::new()
+        .prefix(".bb-box-export-")
+        .tempfile_in(folder)
+        .map_err(unwritten)?;
+    let file = tokio::fs::File::from(partial.as_file().try_clone()?);
+    let output = tokio::io::BufWriter::with_capacity(16 * CHUNK, file);
+    let size = client.download(ExportSnapshot::PATH, &call, output).await?;
+    partial.as_file().sync_all().map_err(unwritten)?;
+    partial.persist_noclobber(to).map_err(|error| unwritten(error.error))?;
+    std::fs::File::open(folder)?.sync_all()?;
+    Ok(Bytes(size))
 }

@@ -67,6 +67,10 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add_for_agents_too(|controller, caller, call| async move {
             controller.remove_secret(&caller, call).await
         })
+        .add_for_agents_too(Controller::diff_snapshot)
+        .add_for_agents_too(Controller::diff_file)
+        .add_for_agents_too(Controller::list_files)
+        .add(Controller::move_snapshot)
         .add(|controller, call| async move { controller.forget_snapshots(call).await })
         .add(|controller, call| async move { controller.show_costs(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })
@@ -118,6 +122,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
     routes
         .0
         .route(OpenSession::PATH, post(open_session))
+        .merge(crate::contents::http::routes())
         .route(BACKUP_PATH, post(backup))
         .route_service(MCP_PATH, crate::tools::mcp::over_http(controller))
         .route(METRICS_PATH, get(metrics))
@@ -219,7 +224,7 @@ fn unauthorized() -> Response {
         .into_response()
 }
 
-async fn parse<C: DeserializeOwned>(body: Body) -> Result<C, Failure> {
+pub async fn parse<C: DeserializeOwned>(body: Body) -> Result<C, Failure> {
     let bytes = to_bytes(body, BODY_LIMIT).await;
     let bytes = bytes.map_err(|_| {
         Failure::usage(
@@ -232,7 +237,7 @@ async fn parse<C: DeserializeOwned>(body: Body) -> Result<C, Failure> {
     })
 }
 
-fn refusal(failure: Failure) -> Response {
+pub fn refusal(failure: Failure) -> Response {
     (status_of(&failure), Json(failure)).into_response()
 }
 

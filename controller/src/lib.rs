@@ -9,6 +9,7 @@ mod api;
 mod backup;
 mod bb;
 mod config;
+mod contents;
 mod costs;
 mod doctor;
 pub mod drafting;

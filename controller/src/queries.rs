@@ -72,7 +72,9 @@ impl Controller {
             r#box: source.label.name.clone(),
             box_id: label.source.id,
             box_released: source.state == BoxState::Released,
-            found: source.state == BoxState::Released && label.kept_until.is_none(),
+            found: source.state == BoxState::Released
+                && label.kept_until.is_none()
+                && !record.label.was_brought(),
             held_copy_on: is_held_copy.then(|| source.host.clone()),
             thread: source.label.owner.thread().cloned(),
             state: record.state_if(is_reachable),

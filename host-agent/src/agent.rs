@@ -123,6 +123,15 @@ impl Agent {
                     .map(Box::new)
                     .map(Reply::Obstacles)
             }
+            Request::Contents(backend, task) => {
+                match async { self.backends.get(&backend).await?.contents() }.await {
+                    Ok(contents) => {
+                        frame::write(&mut stream, &Reply::Opened).await?;
+                        return bb_box_backends::contents::serve(contents, task, stream).await;
+                    }
+                    Err(error) => Err(error),
+                }
+            }
             Request::Open(backend, id, request) => {
                 match async { self.backends.get(&backend).await?.open(&id, request).await }.await {
                     Ok(guest) => {

@@ -9,6 +9,8 @@
 pub mod api;
 pub mod archive;
 #[cfg(feature = "host")]
+pub mod export;
+#[cfg(feature = "host")]
 pub mod host;
 pub mod model;
 pub mod wire;

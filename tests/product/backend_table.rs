@@ -69,8 +69,8 @@ know of it. Some depend on a backend's settings or storage, as its page says. A 
 the tests that plays the provider and runs the real guest program. It cannot show that the provider
 behaves as it does.
 
-| Backend | Kinds | A snapshot holds | Taken | Restores | Forks | Keeps past a release | Tested on |
-|---|---|---|---|---|---|---|---|
+| Backend | Kinds | A snapshot holds | Taken | Restores | Forks | Keeps past a release | Diff, get, export and move | Tested on |
+|---|---|---|---|---|---|---|---|---|
 ";
 
 fn cells(abilities: &Abilities, kind: &str) -> String {
@@ -99,7 +99,9 @@ fn cells(abilities: &Abilities, kind: &str) -> String {
         Some(_) => "as it is, at the provider's price",
         None => "as it is",
     };
-    [holds, taken, restores, forks, keeps].join(" | ")
+    let contents =
+        abilities.contents.as_ref().map_or_else(|why| format!("no: {why}"), |()| "yes".to_owned());
+    [holds, taken, restores, forks, keeps, &contents].join(" | ")
 }
 
 /// One line for each run of kinds that are alike.

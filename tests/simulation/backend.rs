@@ -113,6 +113,7 @@ impl Backend for Simulated {
             disk_limit: Ok(()),
             forks_share_data: true,
             held_copies: false,
+            contents: Err("a simulated disk has no files".to_owned()),
             by_kind: Default::default(),
             sizing: Default::default(),
             price: machine.price.clone(),

@@ -76,6 +76,7 @@ pub fn abilities(sizes: Vec<Size>, daily_micros: Option<u64>) -> Abilities {
         largest: sizes.last().copied().unwrap_or(MACHINES[0].1),
         forks_share_data: true,
         held_copies: false,
+        contents: Err("BB Box does not use boat.dev's calls for a snapshot's files".to_owned()),
         price: Some(Price { currency: "$".to_owned(), daily_micros }),
         sizing: Sizing { fixed: sizes, changes_only_while_stopped: true, ..Sizing::default() },
     }

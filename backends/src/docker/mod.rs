@@ -74,6 +74,7 @@ pub fn abilities(privileged: bool, largest: Size) -> Abilities {
         forks_share_data: true,
         price: None,
         held_copies: false,
+        contents: Err("the daemon gives an image's files only through a container".to_owned()),
         sizing: Default::default(),
         by_kind: Default::default(),
     }

@@ -32,6 +32,7 @@ pub use self::requirements::check;
 pub use self::settings::{Settings, SettingsChange};
 use self::site::Site;
 use self::storage::Storage;
+use crate::contents::Contents;
 use crate::{Backend, blocking};
 
 pub const BACKEND_ID: &str = "local";
@@ -137,6 +138,7 @@ pub fn abilities(disk_limit: Result<(), String>, largest: Size) -> Abilities {
         least_reset_version: RESET_VERSION,
         forks_share_data: true,
         held_copies: false,
+        contents: Ok(()),
         by_kind: [(DESKTOP.to_owned(), desktop)].into(),
         sizing: Default::default(),
         price: None,
@@ -191,6 +193,9 @@ impl Backend for Local {
                 address: Some(network.address(disk.facts.seat).into()),
                 label: disk.facts.label,
             };
+            if let Err(error) = storage.drop_abandoned_moves() {
+                tracing::warn!("could not clear what a move left: {error:#}");
+            }
             let ((disks, of_disks), (snapshots, of_snapshots)) =
                 (storage.disks()?, storage.snapshots()?);
             Ok(Inventory {
@@ -206,6 +211,10 @@ impl Backend for Local {
 
     async fn room(&self) -> Result<Room> {
         self.with_storage(Storage::room).await
+    }
+
+    fn contents(&self) -> Result<Arc<dyn Contents>> {
+        Ok(self.storage.clone())
     }
 
     fn guest_stopped(&self) -> Arc<Notify> {

@@ -48,6 +48,10 @@ pub fn abilities(docker: bool, largest: Size) -> Abilities {
         largest,
         forks_share_data: false,
         held_copies: false,
+        contents: Err(
+            "each is a disk image, and a guest's filesystem is not mounted on the host to be read"
+                .to_owned(),
+        ),
         price: None,
         sizing: Sizing {
             changes_only_while_stopped: true,

@@ -151,6 +151,7 @@ fn abilities_on(flavor: Flavor, storage: &Storage, largest: Size) -> Abilities {
         largest,
         forks_share_data: storage.is_thin(),
         held_copies: true,
+        contents: Err("Proxmox's API gives no way to a snapshot's files".to_owned()),
         sizing: Sizing { changes_only_while_stopped: flavor == Flavor::Qemu, ..Sizing::default() },
         price: None,
     }

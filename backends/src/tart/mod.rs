@@ -174,6 +174,7 @@ pub fn abilities(kinds: &[&str], can_attach: bool, largest: Size) -> Abilities {
         largest,
         forks_share_data: true,
         held_copies: false,
+        contents: Err("each is a whole disk image, and a guest's filesystem is not mounted on the host to be read".to_owned()),
         price: None,
         sizing: Sizing { changes_only_while_stopped: true, ..Sizing::default() },
         by_kind: kinds.iter().map(of_kind).collect(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use bb_box_protocol::api;
 use bb_box_protocol::archive::name_of;
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{DiskPath, Failure};
 use clap::{ArgMatches, CommandFactory};
 use serde::Serialize;
 
@@ -162,7 +162,14 @@ fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
         local.map(|(path, is_written)| (path, is_written, called.clone())).collect()
     } else {
         let paths = paths_in(&root, &matches).into_iter();
-        paths.map(|path| (path.clone(), name == "backup", name_of(&path).to_owned())).collect()
+        let (is_written, called) = match given.subcommand().filter(|_| name == "snapshot") {
+            Some(("get", get)) => (true, get.get_one::<DiskPath>("path").map(DiskPath::name)),
+            inner => (name == "backup" || matches!(inner, Some(("export", _))), None),
+        };
+        let called = |path: &str| {
+            called.map_or(name_of(path).into(), |name| name.to_string_lossy()).into_owned()
+        };
+        paths.map(|path| (path.clone(), is_written, called(&path))).collect()
     })
 }
 

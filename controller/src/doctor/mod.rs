@@ -236,7 +236,9 @@ fn snapshot_problem(
         (SnapshotState::Failed, _) => ("was never taken".to_owned(), "delete"),
         (SnapshotState::Incomplete, _) => ("is incomplete".to_owned(), "delete"),
         (SnapshotState::Lost, _) => ("is no longer on its host".to_owned(), "delete"),
-        (SnapshotState::Ready, None) if source.state == BoxState::Released => {
+        (SnapshotState::Ready, None)
+            if source.state == BoxState::Released && !snapshot.label.was_brought() =>
+        {
             ("was found on its host after its box had gone".to_owned(), "delete")
         }
         (SnapshotState::Ready, Some(last)) if last <= soon => {

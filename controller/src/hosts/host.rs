@@ -13,6 +13,7 @@ use bb_box_protocol::model::{
     Room,
 };
 use bb_box_protocol::wire::command::{Envelope, Outcome};
+use bb_box_protocol::wire::contents::Task;
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{
     Delivery, Hello, Inventory, Obstacles, Reply, Request, Usage, Vitals,
@@ -269,10 +270,19 @@ impl Host {
         id: &BoxId,
         session: Session,
     ) -> Result<Box<dyn Duplex>, Failure> {
-        match self
-            .ask(Request::Open(backend.clone(), id.clone(), session), LONG_READ_DEADLINE)
-            .await?
-        {
+        self.stream_for(Request::Open(backend.clone(), id.clone(), session)).await
+    }
+
+    pub async fn contents(
+        &self,
+        backend: &BackendId,
+        task: Task,
+    ) -> Result<Box<dyn Duplex>, Failure> {
+        self.stream_for(Request::Contents(backend.clone(), task)).await
+    }
+
+    async fn stream_for(&self, request: Request) -> Result<Box<dyn Duplex>, Failure> {
+        match self.ask(request, LONG_READ_DEADLINE).await? {
             (Reply::Opened, stream) => Ok(stream),
             _ => Err(silent(&self.name)),
         }

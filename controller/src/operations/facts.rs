@@ -1,5 +1,7 @@
 //! Gathers what the rules need: first from the hosts, then from the records.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use bb_box_protocol::api::{
     BoxRef, BoxState, Change, ForkRequest, OperationRequest, Plan, TakeRequest, Upkeep,
@@ -133,7 +135,7 @@ impl Controller {
                 facts.held.retain(|held| held.label.source.id == *record.id());
             }
             // Both act on what the records say is kept, which is not to be trusted before a good sweep.
-            Change::Edit { .. } | Change::Restore(_) => {
+            Change::Edit { .. } | Change::Restore(_) | Change::PutBack(_) => {
                 host.last_sweep.lock().require_any_good(&record.backend)?
             }
             _ => {}
@@ -173,6 +175,26 @@ impl Controller {
             held: Vec::new(),
         };
         self.facts_of(&Caller::Person, subject, &Change::Start, &on_host, &[], records)
+    }
+
+    /// For a read, which waits for no operation.
+    pub(crate) async fn facts_for_reading(
+        &self,
+        caller: &Caller,
+        wanted: &BoxRef,
+        snapshot: &str,
+    ) -> Result<(Arc<Host>, Facts)> {
+        let record =
+            self.database.read(|records| caller.find_box(wanted, Some(snapshot), records))?;
+        let host = self.hosts.reach(&record.host).await?;
+        first_sweep(&host).await;
+        let (id, offer) = (record.id().clone(), Offer::of(&host, &record.backend).await?);
+        let (usage, obstacles, held) = Default::default();
+        let on_host = BoxOnHost { id, offer, usage, obstacles, held };
+        let facts = |records: &Records| {
+            self.facts_of(caller, record, &Change::Start, &on_host, &[], records)
+        };
+        Ok((host, self.database.read(facts)?))
     }
 
     /// Refuses if the box could not be taken and then forked now. Returns the box.

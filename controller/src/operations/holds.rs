@@ -67,6 +67,7 @@ pub fn allow_plan(operations: &[Operation], plan: &Plan) -> Result<(), Failure> 
     let deleted = match plan {
         Plan::Delete(plan) => std::slice::from_ref(&plan.snapshot),
         Plan::Take(plan) => &plan.replaces,
+        Plan::PutBack(plan) => &plan.replaces,
         _ => &[],
     };
     let forked: Vec<_> =

@@ -72,7 +72,7 @@ impl Controller {
     }
 
     /// In the order of the hosts' names. If none is of use, the first refusal is the error.
-    pub(super) async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>> {
+    pub(crate) async fn offers(&self, request: &AcquireRequest) -> Result<Vec<Offer>> {
         let mut hosts = match &request.host {
             Some(name) => self.require_known(name).map(|()| [name.clone()].into())?,
             None => self.known_hosts()?,

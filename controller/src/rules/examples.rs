@@ -24,6 +24,7 @@ pub fn offer() -> Offer {
             least_reset_version: 10,
             forks_share_data: true,
             held_copies: false,
+            contents: Ok(()),
             by_kind: Default::default(),
             sizing: Default::default(),
             price: None,

@@ -2,6 +2,7 @@
 //! `--check` and the real run call the same ones. They read a backend's abilities, never its name.
 
 pub mod agent;
+pub mod contents;
 mod edit;
 pub mod enrolment;
 #[cfg(test)]
@@ -113,6 +114,7 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
             Ok(Plan::Delete(DeletePlan { snapshot: facts.snapshot(snapshot)?.brief(), why: None }))
         }
         Change::Restore(request) => restore::plan_restore(facts, request).map(Plan::Restore),
+        Change::PutBack(request) => contents::plan_put_back(facts, request).map(Plan::PutBack),
         Change::Fork(request) => fork::plan_fork(facts, request).map(Plan::Fork),
         Change::Edit { snapshot, edit } => edit::plan_edit(facts, snapshot, edit).map(Plan::Edit),
         Change::Upkeep { task } => upkeep::plan_upkeep(facts, task),

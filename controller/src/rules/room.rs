@@ -50,6 +50,14 @@ pub fn require(offer: &Offer, config: &Config, adding: Bytes) -> Result<(), Fail
     }
 }
 
+/// The most that can be added within the rule.
+pub fn left(offer: &Offer, config: &Config) -> Bytes {
+    let reserve = Bytes::gib(config.get_on(&RESERVE_DISK, &offer.backend, &offer.host));
+    let Room { used, capacity, .. } = offer.room;
+    let share = capacity.0 / 100 * u64::from(config.number(&ROOM_PERCENT));
+    Bytes(share.min(capacity.0.saturating_sub(reserve.0)).saturating_sub(used.0))
+}
+
 pub fn require_memory(offer: &Offer, config: &Config) -> Result<(), Failure> {
     let reserve = Bytes::mib(config.get_on(&RESERVE_MEMORY, &offer.backend, &offer.host));
     match offer.available_memory.filter(|available| *available < reserve) {

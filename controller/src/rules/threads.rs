@@ -32,7 +32,7 @@ pub fn require_known(facts: &Facts, change: &Change) -> Result<(), Failure> {
         Change::Restore(_)
         | Change::Release { force: false, .. }
         | Change::Stop { force: false } => true,
-        Change::Fork(_) => facts.caller.thread().is_some(),
+        Change::Fork(_) | Change::PutBack(_) => facts.caller.thread().is_some(),
         _ => false,
     };
     let unread =

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bb_box_protocol::api::{BoxState, Report, SnapshotState, SnapshotView};
 use bb_box_protocol::model::{
-    BoxId, Failure, OperationId, SnapshotId, SnapshotLabel, SnapshotName, Taker, Verdict,
+    BoxId, Failure, OperationId, SnapshotId, SnapshotLabel, SnapshotName, Verdict,
 };
 use bb_box_protocol::wire::command::{Admission, Boot, Command, Done, Outcome};
 use jiff::{Timestamp, ZonedDateTime};
@@ -122,19 +122,13 @@ impl Context<'_> {
 
     /// The label of a plain snapshot of the box as it is now.
     pub fn snapshot_label(&self, source: &BoxRecord, name: SnapshotName) -> SnapshotLabel {
-        SnapshotLabel {
-            id: self.random(SnapshotId::random),
-            source: source.label.clone(),
+        let plain = SnapshotLabel::plain(
+            self.random(SnapshotId::random),
+            source.label.clone(),
             name,
-            note: None,
-            taken_at: self.time(),
-            taker: Taker::Person,
-            undo: false,
-            memory: false,
-            kept_until: None,
-            checkpoint: false,
-            lineage: source.lineage.clone(),
-        }
+            self.time(),
+        );
+        SnapshotLabel { lineage: source.lineage.clone(), ..plain }
     }
 
     /// Records that the box goes on from this snapshot.

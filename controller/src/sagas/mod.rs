@@ -11,6 +11,7 @@ mod edit;
 mod layer;
 mod new_box;
 mod power;
+mod put_back;
 mod release;
 mod restore;
 pub mod runner;
@@ -23,11 +24,12 @@ use bb_box_protocol::wire::command::{Command, Outcome};
 use serde::{Deserialize, Serialize};
 
 use self::build::Build;
-pub use self::context::Context;
+pub use self::context::{Context, wrong_answer};
 use self::delete::Delete;
 use self::edit::Edit;
 use self::new_box::NewBox;
 use self::power::{Resize, Start, Stop};
+use self::put_back::PutBack;
 use self::release::Release;
 pub use self::restore::NOT_FLUSHED;
 use self::restore::Restore;
@@ -84,6 +86,7 @@ pub enum AnySaga {
     Take(Take),
     Delete(Delete),
     Restore(Restore),
+    PutBack(PutBack),
     Edit(Edit),
     Build(Build),
 }
@@ -112,6 +115,7 @@ pub fn begin(
         Plan::Resize(plan) => Resize::begin(&facts()?.subject, plan).into(),
         Plan::Release(plan) => Release::begin(facts()?, plan, cx)?.into(),
         Plan::Take(plan) => Take::begin(facts()?, plan, cx)?.into(),
+        Plan::PutBack(plan) => PutBack::begin(facts()?, plan, cx)?.into(),
         Plan::Delete(plan) => Delete::begin(plan, cx)?.into(),
         Plan::Restore(plan) => {
             let unflushed = matches!(request, OperationRequest::Change { change: Change::Restore(request), .. } if request.unflushed);

@@ -10,7 +10,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Context, Tool, bb, boxes, copy, draft, fork, images, restore, run, secrets, snapshots, tree,
+    Context, Tool, bb, boxes, contents, copy, draft, fork, images, restore, run, secrets,
+    snapshots, tree,
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -68,6 +69,10 @@ catalogue! {
     fork::Fork,
     tree::Tree,
     secrets::Secret,
+    contents::Diff,
+    contents::Files,
+    contents::Get,
+    contents::Export,
     draft::Draft,
     images::Try,
     images::Set,

@@ -17,10 +17,8 @@ use tokio::io::{AsyncWrite, sink};
 
 use super::{Context, Effect, Tool, answer, box_named};
 
-/// For a file that is given back in the answer.
-const CONTENT_LIMIT: usize = 1 << 20;
-/// What an archive adds to one file.
-const ARCHIVE_OVERHEAD: usize = 1536;
+/// For a file that is given back in the answer: 1 MiB, and what an archive adds to it.
+pub(super) const ARCHIVE_LIMIT: usize = (1 << 20) + 1536;
 
 /// Copy a file or folder between your workspace and a box, as `cp -r` would. Paths on your side must stay
 /// inside the workspace. Over HTTP there is no workspace: give `content` to write a file, and leave out
@@ -142,7 +140,7 @@ async fn write(cx: &Context, id: &BoxId, path: String, content: &[u8]) -> Result
 }
 
 async fn read(cx: &Context, id: &BoxId, path: String) -> Result<ToolStep> {
-    let mut archive = vec![0; CONTENT_LIMIT + ARCHIVE_OVERHEAD];
+    let mut archive = vec![0; ARCHIVE_LIMIT];
     let output = std::io::Cursor::new(archive.as_mut_slice());
     let is_full = |error: &anyhow::Error| {
         error
@@ -153,10 +151,15 @@ async fn read(cx: &Context, id: &BoxId, path: String) -> Result<ToolStep> {
         Err(error) if is_full(&error) => None,
         sent => sent.and_then(|()| archive::unpack_content(&archive))?,
     };
+    give_back(&path, content, "Pack it, or split it, with box_run, and copy each part.")
+}
+
+/// `content` is `None` for what cannot be given back, and `otherwise` is then the next step.
+pub(super) fn give_back(path: &str, content: Option<Vec<u8>>, otherwise: &str) -> Result<ToolStep> {
     let content = content.ok_or_else(|| {
         Failure::refused(
-            format!("{} is a folder, or larger than 1 MiB", Printable(&path)),
-            "Pack it, or split it, with box_run, and copy each part.",
+            format!("{} is a folder, or larger than 1 MiB", Printable(path)),
+            otherwise,
         )
     })?;
     let size = content.len();
@@ -166,7 +169,7 @@ async fn read(cx: &Context, id: &BoxId, path: String) -> Result<ToolStep> {
     };
     let text = format!(
         "{} has {size} bytes{}:\n{content}",
-        Printable(&path),
+        Printable(path),
         if is_base64 { ", here in base64" } else { "" }
     );
     answer(text, json!({ "from": path, "content": content, "base64": is_base64 }), "Go on.")

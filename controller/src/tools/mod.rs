@@ -5,6 +5,7 @@ mod bb;
 mod boxes;
 mod catalogue;
 mod checkpoint;
+mod contents;
 mod copy;
 mod draft;
 mod fork;

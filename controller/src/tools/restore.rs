@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{
-    AnswerForm, Begin, Change, Check, Form, Plan, RestorePlan, RestoreRequest, ToolStep,
+    AnswerForm, Begin, Change, Check, Form, OperationRequest, Plan, PutBackPlan, RestorePlan,
+    RestoreRequest, ToolStep,
 };
 use bb_box_protocol::model::{BoxId, Failure, OperationId, ThreadName};
 use jiff::{SignedDuration, Timestamp};
@@ -60,20 +61,33 @@ impl Tool for Restore {
         let restore = RestoreRequest { snapshot: self.snapshot, ..Default::default() };
         let mut call = cx.controller.new_call(change_of(&self.r#box, Change::Restore(restore)));
         call.id = self.request.as_deref().map_or(call.id, OperationId::from_key);
-        let must_ask = rules::agent::needs_yes(&cx.caller, &cx.controller.config.current())
-            && !cx.controller.has_begun(&cx.caller, &call)?;
-        if must_ask && cx.can_ask { ask(cx, call, None).await } else { restore_now(cx, call).await }
+        with_any_yes(cx, call).await
     }
 }
 
+/// Runs a restore or a put-back, or first asks for the yes that it needs.
+pub(super) async fn with_any_yes(cx: &Context, call: Begin) -> Result<ToolStep> {
+    let must_ask = rules::agent::needs_yes(&cx.caller, &cx.controller.config.current())
+        && !cx.controller.has_begun(&cx.caller, &call)?;
+    if must_ask && cx.can_ask { ask(cx, call, None).await } else { restore_now(cx, call).await }
+}
+
 async fn restore_now(cx: &Context, call: Begin) -> Result<ToolStep> {
-    let report = cx.see_through(call).await?;
+    let report = cx.see_through(call.clone()).await?;
     let (snapshot, undo) =
         report.snapshot.as_ref().zip(report.undo.as_ref()).context("the report has no undo")?;
     let by = match &cx.caller {
         Caller::AgentWithYes(thread) => format!(", on a yes given in {thread}"),
         _ => String::new(),
     };
+    if let OperationRequest::Change { change: Change::PutBack(request), .. } = call.request {
+        let text = format!(
+            "Put {} back in {} from \"{}\"{by}.",
+            request.path, report.r#box.name, snapshot.name
+        );
+        let next = format!("To undo this, call box_get again with the snapshot {}.", undo.id);
+        return answer(text, json!(report), &next);
+    }
     let text = format!(
         "Restored {} to \"{}\"{by}. What it held before is in the undo {}.",
         report.r#box.name, snapshot.name, undo.id
@@ -89,18 +103,42 @@ async fn ask(cx: &Context, call: Begin, remark: Option<&str>) -> Result<ToolStep
     let (controller, request) = (&cx.controller, call.request.clone());
     let checked =
         controller.check(&Caller::AgentWithYes(cx.thread.clone()), Check { request }).await?;
-    let Plan::Restore(plan) = checked.plan else { anyhow::bail!("the plan is not a restore's") };
-    let name = controller.database.read(|records| records.get_box(&plan.box_id))?.label.name;
+    let name_of =
+        |id| anyhow::Ok(controller.database.read(|records| records.get_box(id))?.label.name);
+    let (subject, title, lines) = match &checked.plan {
+        Plan::Restore(plan) => {
+            let title =
+                format!("Restore {} to \"{}\"?", name_of(&plan.box_id)?, plan.snapshot.name);
+            (&plan.box_id, title, describe(plan, cx))
+        }
+        Plan::PutBack(plan) => {
+            let title = format!(
+                "Put files of \"{}\" back in {}?",
+                plan.snapshot.name,
+                name_of(&plan.box_id)?
+            );
+            (&plan.box_id, title, describe_put_back(plan, cx))
+        }
+        _ => anyhow::bail!("the plan needs no yes"),
+    };
+    let asker = format!("An agent of {} asks for this.", cx.thread);
+    let log = format!("The box's log will say \"on a yes given in {}\".", cx.thread);
     let form = Form {
         id: hex::encode(rand::random::<[u8; 16]>()),
-        title: format!("Restore {name} to \"{}\"?", plan.snapshot.name),
-        lines: remark.map(str::to_owned).into_iter().chain(describe(&plan, cx)).collect(),
+        title,
+        lines: remark
+            .map(str::to_owned)
+            .into_iter()
+            .chain([asker])
+            .chain(lines)
+            .chain([log])
+            .collect(),
         timeout_seconds: FORM_SECONDS,
     };
     let now = controller.now().timestamp();
     let open = OpenForm {
         thread: cx.thread.clone(),
-        subject: plan.box_id,
+        subject: subject.clone(),
         call: Begin { fingerprint: Some(checked.fingerprint), ..call },
         ends_at: now + SignedDuration::from_secs(FORM_SECONDS.into()),
     };
@@ -113,7 +151,6 @@ async fn ask(cx: &Context, call: Begin, remark: Option<&str>) -> Result<ToolStep
 fn describe(plan: &RestorePlan, cx: &Context) -> Vec<String> {
     let taken = rules::in_words(plan.snapshot.taken_at, &cx.controller.now());
     let mut lines = vec![
-        format!("An agent of {} asks for this.", cx.thread),
         format!(
             "The disk goes back to {taken}. All that was written since is replaced, and its processes end."
         ),
@@ -125,8 +162,20 @@ fn describe(plan: &RestorePlan, cx: &Context) -> Vec<String> {
             .iter()
             .map(|undo| format!("The older undo \"{}\" is deleted.", undo.name)),
     );
-    lines.push(format!("The box's log will say \"on a yes given in {}\".", cx.thread));
     lines
+}
+
+fn describe_put_back(plan: &PutBackPlan, cx: &Context) -> Vec<String> {
+    let taken = rules::in_words(plan.snapshot.taken_at, &cx.controller.now());
+    let older = plan
+        .replaces
+        .iter()
+        .map(|older| format!("The older checkpoint \"{}\" is deleted.", older.name));
+    let lines = [
+        format!("{} goes back to {taken}. The box keeps running.", plan.path),
+        "What it holds now is saved first, as a checkpoint.".to_owned(),
+    ];
+    lines.into_iter().chain(older).collect()
 }
 
 async fn act_on_answer(cx: Context, call: AnswerForm) -> Result<ToolStep> {
@@ -146,7 +195,7 @@ async fn act_on_answer(cx: Context, call: AnswerForm) -> Result<ToolStep> {
     let Some((_, form)) = form.filter(|(_, form)| form.ends_at > now) else {
         let message =
             "nothing was restored: the form has expired or was replaced, or BB Box restarted";
-        return Err(Failure::refused(message, "Call box_restore again to ask anew.").into());
+        return Err(Failure::refused(message, "Call the tool again to ask anew.").into());
     };
     let with_yes = Context { caller: Caller::AgentWithYes(form.thread), ..cx.clone() };
     match restore_now(&with_yes, form.call.clone()).await {

@@ -92,7 +92,14 @@ async fn show(
         return picture(&controller, id);
     }
     let visit = Visit::new(controller, query, session.project.clone());
-    let (status, page) = match pages::render(&visit).await {
+    let page = match visit.query.get("view") {
+        Some("download") => match pages::contents::download(&visit).await {
+            Ok(download) => return download,
+            Err(error) => Err(error),
+        },
+        _ => pages::render(&visit).await,
+    };
+    let (status, page) = match page {
         Ok(page) => (StatusCode::OK, page),
         Err(error) => {
             let failure = Failure::from(error);

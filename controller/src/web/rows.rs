@@ -4,11 +4,12 @@ use anyhow::Result;
 use bb_box_protocol::api::{
     BoxState, Change, Edit, ForkRequest, RestoreRequest, SnapshotState, SnapshotView,
 };
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{DiskPath, Failure};
 use jiff::civil::Date;
 use maud::{Markup, html};
 
 use super::layout::{self, Control};
+use super::pages::contents;
 use super::query::Query;
 use super::{Visit, words};
 use crate::config::KEEP_DAYS;
@@ -67,6 +68,7 @@ fn life(view: &SnapshotView, outlook: &Outlook, visit: &Visit) -> Markup {
             Some((_, days @ ..=NOTICE_DAYS)) => span.amber { "goes in " (words::count(days.unsigned_abs() as usize, "day")) },
             Some((last, _)) => span { "kept until " (words::day(last, &visit.now)) },
             None if view.found => span.amber { "found on " (outlook.record.host) },
+            None if view.box_released => span { "stays until it is deleted" },
             None => span { "goes with the box" },
         }
     }
@@ -146,6 +148,9 @@ fn actions(visit: &Visit, outlook: &Outlook, view: &SnapshotView) -> Markup {
     let renew = format!("Keep {} more days…", visit.controller.config.current().number(&KEEP_DAYS));
     let items = html! {
         (control("Fork…", "fork", no_fork.as_ref()).item("narrow"))
+        @for (label, page) in [("Files", "files"), ("Changes", "changes")] {
+            a role="menuitem" href=(contents::link(page, &view.id, &DiskPath::default())) { (label) }
+        }
         (control("Rename…", "rename", no_edit.as_ref()).item(""))
         (control("Note…", "note", no_edit.as_ref()).item(""))
         (control(if view.kept_until.is_some() { &renew } else { "Keep…" }, "keep", no_keep.as_ref()).item(""))

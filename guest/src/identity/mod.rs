@@ -21,7 +21,9 @@ pub use self::decide::{arm, decide, last_verdict};
 pub use self::evidence::Evidence;
 pub(crate) use self::machine::make_missing;
 pub use self::reading::{fingerprints, fork_safety, read, status};
-pub use self::reset::{clean_before_boot, identifying_files, prepare_image};
+pub use self::reset::{
+    clean_before_boot, identifying_files, prepare_image, prepare_import, private_files,
+};
 
 /// The thread's access file, under a home folder.
 pub const ACCESS_FILE: &str = ".config/bb-box/env";

@@ -4,10 +4,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bb_box_protocol::model::Printable;
+use bb_box_protocol::model::{Fingerprints, ForkSafety, Printable, RESET_VERSION};
 
 use super::marker::Marker;
-use super::{LOG, PENDING, RACED, RUN_FOLDER, decide, machine, traces};
+use super::{ARMED, LOG, MARKER, PENDING, RACED, RUN_FOLDER, decide, machine, traces};
 use crate::root::Style;
 use crate::{Root, macos};
 
@@ -22,6 +22,20 @@ pub fn prepare_image(root: &Root) -> Result<()> {
     root.remove(identifying_files(root)?)?;
     decide::unarm(root)?;
     decide::enable(root)
+}
+
+/// All that an export leaves out.
+pub fn private_files(root: &Root, wiped: &[String]) -> Result<Vec<PathBuf>> {
+    Ok([identifying_files(root)?, crate::wiped::find(root, wiped)?, vec![MARKER.into()]].concat())
+}
+
+/// Whatever an imported disk held or claimed, it now has no identity, and its first boot resets.
+pub fn prepare_import(root: &Root) -> Result<ForkSafety> {
+    prepare_image(root)?;
+    root.write(ARMED, "", Style::DURABLE)?;
+    let fingerprints =
+        Fingerprints { machine_id: None, host_keys: Vec::new(), dhcp_client_id: None };
+    Ok(ForkSafety::Safe { reset_version: RESET_VERSION, fingerprints })
 }
 
 /// For a copy's disk that has not booted. Its marker stays, so its first boot still resets.

@@ -2,7 +2,14 @@
 
 import { posix } from "node:path";
 import type { Bb, ToolContext, ToolResult } from "./bb.ts";
-import { type Place, type Read, readForTool, withFiles, workspaceOf } from "./files.ts";
+import {
+  type CallersFile,
+  type Place,
+  type Read,
+  readForTool,
+  withFiles,
+  workspaceOf,
+} from "./files.ts";
 import { Failure, type Program, type ToolDefinition } from "./program.ts";
 import type { Reporter } from "./reporter.ts";
 
@@ -15,14 +22,33 @@ type Copy = {
   inBox: string;
   local: string;
 };
+type Fetch = { kind: "fetch"; box: string; snapshot: string; path: string | null; local: string };
 type StartThread = { kind: "startThread"; machine: string; prompt: string; title: string | null };
 type Step =
   | ({ step: "answer" } & Answer)
   | ({ step: "form" } & Form)
-  | { step: "errand"; errand: Copy | Read | StartThread; answer: Answer };
+  | { step: "errand"; errand: Copy | Fetch | Read | StartThread; answer: Answer };
 
 function failed(error: unknown): Step & Answer {
   return { step: "answer", text: `${Failure.of(error)}`, isError: true };
+}
+
+/** The command that does an errand, and the file of the workspace that it names. */
+function lineFor(errand: Copy | Fetch): { words: string[]; files: CallersFile[] } {
+  const { box, local: path } = errand;
+  if (errand.kind === "fetch") {
+    const [verb, ...rest] = errand.path === null ? ["export"] : ["get", errand.path];
+    const words = ["snapshot", `${verb}`, `--to=${path}`, "--", box, errand.snapshot, ...rest];
+    const name = posix.basename(errand.path ?? path);
+    return { words, files: [{ word: 2, path, isWritten: true, name }] };
+  }
+  const isWritten = errand.direction === "from_box";
+  const inBox = `${box}:${errand.inBox}`;
+  const name = posix.basename(isWritten ? errand.inBox : path);
+  return {
+    words: ["copy", "--", ...(isWritten ? [inBox, path] : [path, inBox])],
+    files: [{ word: isWritten ? 3 : 2, path, isWritten, name }],
+  };
 }
 
 export function registerTools(
@@ -48,23 +74,14 @@ export function registerTools(
   }
 
   async function copy(
-    errand: Copy,
+    errand: Copy | Fetch,
     workspace: Place | undefined,
     context: ToolContext,
   ): Promise<void> {
-    const { box, inBox, local: path } = errand;
-    const isWritten = errand.direction === "from_box";
-    const sides = isWritten ? [`${box}:${inBox}`, path] : [path, `${box}:${inBox}`];
-    const file = {
-      word: isWritten ? 3 : 2,
-      path,
-      isWritten,
-      name: posix.basename(isWritten ? inBox : path),
-    };
     await withFiles(
       bb,
       workspace && { ...workspace, rootPath: workspace.folder },
-      { words: ["copy", "--", ...sides], files: [file] },
+      lineFor(errand),
       (words) => program.succeed(words, { thread: context.threadId, signal: context.signal }),
       () => true,
     );
@@ -108,7 +125,7 @@ export function registerTools(
     while (step.step === "form") step = await ask(step, context).catch(failed);
     // After a form the agent is idle, and BB wakes it only for a success.
     if (step.step === "answer") return { text: step.text, isError: step.isError && !wasAsked };
-    if (step.errand.kind === "copy")
+    if (step.errand.kind === "copy" || step.errand.kind === "fetch")
       return copy(step.errand, workspace, context).then(() => step.answer);
     if (step.errand.kind === "read") {
       if (workspace === undefined) return step.answer;

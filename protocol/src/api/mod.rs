@@ -3,6 +3,7 @@
 
 mod bb;
 mod config;
+mod contents;
 mod credentials;
 mod finding;
 mod hosts;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bb::*;
 pub use self::config::*;
+pub use self::contents::*;
 pub use self::credentials::*;
 pub use self::hosts::*;
 pub use self::images::*;
@@ -65,6 +67,10 @@ calls! {
     "/v1/operations/check": Check => CheckedPlan,
     "/v1/operations/begin": Begin => Standing,
     "/v1/operations/follow": Follow => Standing,
+    "/v1/snapshots/diff": DiffSnapshot => Vec<PathChange>,
+    "/v1/snapshots/diff-file": DiffFile => TextDiff,
+    "/v1/snapshots/files": ListFiles => Vec<FileEntry>,
+    "/v1/snapshots/move": MoveSnapshot => SnapshotView,
     "/v1/snapshots/forget": ForgetSnapshots => Vec<SnapshotView>,
     "/v1/snapshots/costs": ShowCosts => Vec<CostView>,
     "/v1/config/show": ShowConfig => ConfigView,

@@ -4,7 +4,10 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::{BACKUP_PATH, Call, OpenSession, THREAD_HEADER};
+use super::{
+    BACKUP_PATH, Call, ExportSnapshot, GetFiles, IMPORT_PATH, OpenSession, SnapshotView,
+    THREAD_HEADER,
+};
 use crate::model::{Failure, ThreadName};
 
 /// A GET that needs no credential.
@@ -55,6 +58,20 @@ pub fn document() -> Value {
     document.add_with_body::<OpenSession>(
         OpenSession::PATH,
         json!({ "101": { "description": upgraded } }),
+    );
+    let bytes =
+        |kind: &str| json!({ "200": { "description": "An archive.", "content": { kind: {} } } });
+    document.add_with_body::<GetFiles>(GetFiles::PATH, bytes("application/x-tar"));
+    document.add_with_body::<ExportSnapshot>(ExportSnapshot::PATH, bytes("application/zstd"));
+    let imported = as_json(document.schemas.subschema_for::<SnapshotView>());
+    document.add_post(
+        IMPORT_PATH,
+        json!({
+            "operationId": "ImportSnapshot",
+            "description": "Makes a snapshot of an export. The query may give `host`, `backend` and `name`.",
+            "requestBody": { "required": true, "content": { "application/zstd": {} } },
+        }),
+        json!({ "200": { "description": "Done.", "content": imported } }),
     );
     document.add_post(
         BACKUP_PATH,

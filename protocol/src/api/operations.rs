@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{BoxRef, BoxView, BuildOutcome, BuildPlan, BuildRequest, SnapshotView};
 use crate::model::{
-    BackendId, BoxId, BoxImage, BoxName, Failure, HostName, Layer, Note, Project, Size, SnapshotId,
-    SnapshotName, ThreadName,
+    BackendId, BoxId, BoxImage, BoxName, DiskPath, Failure, HostName, Layer, Note, Project, Size,
+    SnapshotId, SnapshotName, ThreadName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,7 @@ pub enum Change {
         snapshot: String,
     },
     Restore(RestoreRequest),
+    PutBack(PutBackRequest),
     Fork(ForkRequest),
     Edit {
         snapshot: String,
@@ -63,6 +64,7 @@ impl Change {
         match self {
             Self::Delete { snapshot } | Self::Edit { snapshot, .. } => Some(snapshot),
             Self::Restore(request) => Some(&request.snapshot),
+            Self::PutBack(request) => Some(&request.snapshot),
             Self::Fork(request) => Some(&request.snapshot),
             _ => None,
         }
@@ -246,6 +248,13 @@ pub fn all_forked(results: Vec<Result<Report, Failure>>) -> Result<Vec<Report>, 
     ))
 }
 
+/// Puts a file or folder of a snapshot back in its box, after a checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PutBackRequest {
+    pub snapshot: String,
+    pub path: DiskPath,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckedPlan {
     #[serde(flatten)]
@@ -265,6 +274,7 @@ pub enum Plan {
     Take(TakePlan),
     Delete(DeletePlan),
     Restore(RestorePlan),
+    PutBack(PutBackPlan),
     Fork(ForkPlan),
     Edit(EditPlan),
     Claim(ClaimPlan),
@@ -368,6 +378,16 @@ pub struct ForkPlan {
     pub fork: NewBoxPlan,
     /// What its start costs, where the provider counts starts.
     pub cost: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PutBackPlan {
+    pub box_id: BoxId,
+    pub snapshot: SnapshotBrief,
+    pub path: DiskPath,
+    /// Older checkpoints that go once the files are back.
+    pub replaces: Vec<SnapshotBrief>,
 }
 
 /// How an operation stands.

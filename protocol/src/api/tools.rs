@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{BoxId, Failure};
+use crate::model::{BoxId, DiskPath, Failure, SnapshotId};
 
 /// Calls a tool as a thread's agent.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +81,13 @@ pub enum Errand {
         r#box: BoxId,
         direction: Direction,
         in_box: String,
+        local: String,
+    },
+    /// Copies `path` out of a snapshot, or without one exports it. `local` is bound as above.
+    Fetch {
+        r#box: BoxId,
+        snapshot: SnapshotId,
+        path: Option<DiskPath>,
         local: String,
     },
     /// Call the tool again with this `folder`, and with what is `Found` at each path added to `files`.

@@ -46,6 +46,14 @@ pub fn unpack_content(archive: &[u8]) -> Result<Option<Vec<u8>>> {
     is_file.then(|| Ok(entry.read_to_end(&mut content).map(|_| content)?)).transpose()
 }
 
+/// From the start of an archive, where in it the content lies, or `None` if it holds a folder.
+pub fn span_of_file(start: &[u8]) -> Result<Option<std::ops::Range<u64>>> {
+    let mut archive = tar::Archive::new(start);
+    let entry = archive.entries()?.next().context("the archive is empty")??;
+    let (start, is_file) = (entry.raw_file_position(), entry.header().entry_type().is_file());
+    Ok(is_file.then(|| start..start.saturating_add(entry.size())))
+}
+
 /// Archives `source`. Links inside it stay links; devices, FIFOs and sockets are left out and
 /// returned.
 pub fn pack(source: &Path, output: impl Write) -> Result<Vec<PathBuf>> {

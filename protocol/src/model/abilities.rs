@@ -20,6 +20,8 @@ pub struct Abilities {
     pub forks_share_data: bool,
     /// Whether snapshots go with their guest, so that a kept one must become a held copy first.
     pub held_copies: bool,
+    /// Whether its snapshots' files can be read and written from outside, with nothing booted.
+    pub contents: Result<(), String>,
     /// `None` where snapshots are free.
     pub price: Option<Price>,
     /// Only for the kinds that differ from [`KindAbilities::default`].

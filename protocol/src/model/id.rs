@@ -28,6 +28,13 @@ macro_rules! id {
                 let random = (0..RANDOM_LENGTH).map(|_| char::from(ALPHABET[rng.random_range(0..32)]));
                 Self($prefix.chars().chain(random).collect())
             }
+
+            /// The same key always gives the same ID.
+            pub fn from_key(key: &str) -> Self {
+                let digest = Sha256::digest(key);
+                let letters = digest.iter().take(RANDOM_LENGTH).map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
+                Self($prefix.chars().chain(letters).collect())
+            }
         }
     };
 }
@@ -46,18 +53,6 @@ id!(
     InstallId,
     "in"
 );
-
-impl OperationId {
-    /// The same key always gives the same ID.
-    pub fn from_key(key: &str) -> Self {
-        let digest = Sha256::digest(key);
-        let letters = digest
-            .iter()
-            .take(RANDOM_LENGTH)
-            .map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
-        Self("op".chars().chain(letters).collect())
-    }
-}
 
 #[cfg(test)]
 mod tests {

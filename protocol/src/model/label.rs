@@ -60,6 +60,35 @@ pub struct SnapshotLabel {
     pub lineage: Vec<SnapshotId>,
 }
 
+impl SnapshotLabel {
+    /// The person's, of the disk alone.
+    pub fn plain(
+        id: SnapshotId,
+        source: BoxLabel,
+        name: SnapshotName,
+        taken_at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            source,
+            name,
+            note: None,
+            taken_at,
+            taker: Taker::Person,
+            undo: false,
+            memory: false,
+            kept_until: None,
+            checkpoint: false,
+            lineage: Vec::new(),
+        }
+    }
+
+    /// Whether it was imported or moved. Its box was then made for it, and so is younger.
+    pub fn was_brought(&self) -> bool {
+        self.taken_at < self.source.created_at
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Taker {

@@ -3,6 +3,7 @@
 mod abilities;
 mod backend;
 mod box_key;
+mod disk_path;
 mod failure;
 mod id;
 mod identity;
@@ -16,6 +17,7 @@ pub use abilities::{
 };
 pub use backend::{BackendType, Field, FieldShape, Fields, Secret};
 pub use box_key::BoxKey;
+pub use disk_path::DiskPath;
 pub use failure::{Failure, FailureKind};
 pub use id::{BoxId, CommandId, CredentialId, InstallId, OperationId, SnapshotId};
 pub use identity::{

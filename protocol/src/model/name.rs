@@ -9,11 +9,26 @@ use super::{Failure, checked_text};
 /// Shows untrusted text on one line, with all that could steer a terminal escaped.
 pub struct Printable<'a>(pub &'a str);
 
+pub(super) fn is_unprintable(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    letter.is_control() || reorders
+}
+
+impl Printable<'_> {
+    /// A file's text, which keeps its newlines and tabs.
+    pub fn lines(text: &str) -> String {
+        let parts = text.split_inclusive(['\n', '\t']).map(|part| {
+            let words = part.trim_end_matches(['\n', '\t']);
+            format!("{}{}", Printable(words), &part[words.len()..])
+        });
+        parts.collect()
+    }
+}
+
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|letter| {
-            let reorders = matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if letter.is_control() || reorders {
+            if is_unprintable(letter) {
                 write!(f, "{}", letter.escape_default())
             } else {
                 f.write_char(letter)

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::session::Session;
 use crate::model::{
-    BackendId, BoxId, BoxKey, BoxLabel, Bytes, Capture, CommandId, Failure, IdentityReading,
-    OperationId, Size, SnapshotId, SnapshotLabel,
+    BackendId, BoxId, BoxKey, BoxLabel, Bytes, Capture, CommandId, DiskPath, Failure,
+    IdentityReading, OperationId, Size, SnapshotId, SnapshotLabel,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +83,13 @@ pub enum Command {
         input: String,
         seconds: u32,
     },
+    /// Writes into a guest's disk what `from` has at the path and `saved`, just taken of it, has not.
+    PutBack {
+        id: BoxId,
+        from: SnapshotId,
+        saved: SnapshotId,
+        path: DiskPath,
+    },
 }
 
 impl Command {
@@ -93,6 +100,7 @@ impl Command {
             self,
             Self::Take { flush: Flush::First, .. }
                 | Self::Flush { .. }
+                | Self::PutBack { .. }
                 | Self::Stop { manner: StopManner::AtOnce, .. }
         )
     }

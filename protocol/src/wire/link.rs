@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Envelope, HeldSnapshot, Outcome};
+use super::contents::Task;
 use super::roster::{Assignments, Roster};
 use super::session::Session;
 use crate::api::Finding;
@@ -66,6 +67,8 @@ pub enum Request {
     /// Answered by `Assigned`. The roster then shows each backend open or fail.
     Assign(Assignments),
     Checks(BackendId),
+    /// Answered by `Opened`, after which the stream carries the task's own pieces.
+    Contents(BackendId, Task),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

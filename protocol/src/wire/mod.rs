@@ -2,6 +2,8 @@
 //! sent here needs a new version in [`handshake`].
 
 pub mod command;
+#[cfg(feature = "host")]
+pub mod contents;
 pub mod frame;
 pub mod guest;
 pub mod handshake;

@@ -1,8 +1,11 @@
 //! The btrfs calls that lie on users' paths, as ioctls: a `btrfs` process would cost more than the
 //! work. Layouts and numbers are those of the kernel's `linux/btrfs.h`.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::path::Path;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bb_box_protocol::model::Bytes;
@@ -12,6 +15,7 @@ const GROUP: u8 = 0x94;
 const SUPER_MAGIC: u32 = 0x9123_683e;
 const SUBVOLUME_READ_ONLY: u64 = 1 << 1;
 const LIMIT_REFERENCED: u64 = 1 << 0;
+const SEND_NO_FILE_DATA: u64 = 1 << 0;
 /// The inode number of every subvolume's top folder.
 const FIRST_FREE_OBJECT: u64 = 256;
 
@@ -53,13 +57,43 @@ struct InfoArgs {
     rest: [u8; 992],
 }
 
+#[repr(C)]
+struct SendArgs {
+    fd: i64,
+    no_clone_sources: [u64; 2],
+    parent: u64,
+    flags: u64,
+    unused: [u64; 4],
+}
+
+#[repr(C)]
+struct NamesArgs {
+    inode: u64,
+    size: u64,
+    unused: [u64; 4],
+    /// The address of a [`Names`].
+    names: u64,
+}
+
+#[repr(C)]
+struct Names {
+    unused: [u32; 2],
+    count: u32,
+    missed: u32,
+    /// For each name its offset in here, and then the names.
+    table: [u8; 4080],
+}
+
 const SUBVOLUME_CREATE: Opcode = opcode::write::<VolumeArgs>(GROUP, 14);
 const SUBVOLUME_DELETE: Opcode = opcode::write::<VolumeArgs>(GROUP, 15);
 const INODE_LOOKUP: Opcode = opcode::read_write::<LookupArgs>(GROUP, 18);
 const WAIT_SYNC: Opcode = opcode::write::<u64>(GROUP, 22);
 const SNAPSHOT_CREATE: Opcode = opcode::write::<VolumeArgsV2>(GROUP, 23);
 const START_SYNC: Opcode = opcode::read::<u64>(GROUP, 24);
+const SET_FLAGS: Opcode = opcode::write::<u64>(GROUP, 26);
 const FILESYSTEM_INFO: Opcode = opcode::read::<InfoArgs>(GROUP, 31);
+const INODE_NAMES: Opcode = opcode::read_write::<NamesArgs>(GROUP, 35);
+const SEND: Opcode = opcode::write::<SendArgs>(GROUP, 38);
 const QGROUP_LIMIT: Opcode = opcode::read::<LimitArgs>(GROUP, 43);
 
 #[expect(unsafe_code, reason = "an ioctl's argument is untyped")]
@@ -67,7 +101,8 @@ fn call<const OPCODE: Opcode, T>(path: &Path, argument: &mut T) -> std::io::Resu
     // The opcode holds the size that the kernel will read and write.
     const { assert!((OPCODE as usize >> 16) & 0x1fff == size_of::<T>()) };
     let file = File::open(path)?;
-    // SAFETY: the size matches, and every argument type here is plain integers with no pointers.
+    // SAFETY: the size matches, and every argument type here is plain integers. The one address, in
+    // `names_of`, is that of a live buffer of the size given beside it.
     Ok(unsafe { rustix::ioctl::ioctl(&file, Updater::<OPCODE, T>::new(argument)) }?)
 }
 
@@ -97,13 +132,47 @@ pub enum Access {
 pub fn snapshot(source: &Path, folder: &Path, name: &str, access: Access) -> Result<()> {
     let source = File::open(source)?;
     let mut arguments = VolumeArgsV2 {
-        fd: std::os::fd::AsRawFd::as_raw_fd(&source).into(),
+        fd: source.as_raw_fd().into(),
         transaction: 0,
         flags: if access == Access::ReadOnly { SUBVOLUME_READ_ONLY } else { 0 },
         unused: [0; 4],
         name: c_name(name)?,
     };
     call::<SNAPSHOT_CREATE, _>(folder, &mut arguments).context("cannot snapshot the disk")
+}
+
+pub fn make_read_only(subvolume: &Path) -> Result<()> {
+    call::<SET_FLAGS, _>(subvolume, &mut { SUBVOLUME_READ_ONLY })
+        .context("cannot seal the snapshot")
+}
+
+/// Writes the steps from one read-only subvolume to another, without their data.
+pub fn send_steps(from: &Path, to: &Path, output: OwnedFd) -> Result<()> {
+    let mut arguments = SendArgs {
+        fd: output.as_raw_fd().into(),
+        no_clone_sources: [0; 2],
+        parent: subvolume_id(from)?,
+        flags: SEND_NO_FILE_DATA,
+        unused: [0; 4],
+    };
+    call::<SEND, _>(to, &mut arguments).context("cannot compare the disks")
+}
+
+/// Each path of an inode. `None` if they are more than the kernel tells.
+pub fn names_of(subvolume: &Path, inode: u64) -> Result<Option<Vec<PathBuf>>> {
+    let mut names = Names { unused: [0; 2], count: 0, missed: 0, table: [0; 4080] };
+    let address = (&raw mut names).expose_provenance() as u64;
+    let mut arguments =
+        NamesArgs { inode, size: size_of::<Names>() as u64, unused: [0; 4], names: address };
+    call::<INODE_NAMES, _>(subvolume, &mut arguments)
+        .context("cannot find a file's other names")?;
+    let name = |offset: &[u8; 8]| {
+        let rest = names.table.get(usize::try_from(u64::from_ne_bytes(*offset)).ok()?..)?;
+        Some(OsStr::from_bytes(rest.split(|byte| *byte == 0).next()?).into())
+    };
+    let found: Option<_> =
+        names.table.as_chunks().0.iter().take(names.count as usize).map(name).collect();
+    Ok(found.filter(|_| names.missed == 0))
 }
 
 /// Unlinks a subvolume. The kernel frees its space later.

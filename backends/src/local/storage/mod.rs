@@ -4,12 +4,15 @@
 //! images/<name>/root
 //! boxes/<box>/<n>/root        the highest n is the box's disk; a restore adds the next
 //! snapshots/<snapshot>/root
+//! scratch/<random>/root       a disk that is being compared or unpacked
+//! incoming/<snapshot>         the bytes of a move, until it ends
 //! ```
 //!
 //! The folder around each `root` carries its label as an extended attribute. That is metadata, so
 //! the one filesystem commit that makes a subvolume makes its label durable too.
 
 mod btrfs;
+mod contents;
 mod disks;
 mod id_map;
 mod image;
@@ -64,9 +67,10 @@ impl Storage {
             Some(parent) => bind_own_folder(&parent.join(site::own_name(&site.install)), &pool)
                 .map(|()| None)?,
         };
-        for folder in ["images", "boxes", "snapshots"] {
+        for folder in ["images", "boxes", "snapshots", "scratch", "incoming"] {
             make_folder(&pool.join(folder))?;
         }
+        list(&pool.join("scratch"))?.iter().try_for_each(|folder| remove_labelled(folder))?;
         if !site::is_mount(&site.mapped_disks())? {
             id_map::mount(&pool.join("boxes"), &site.mapped_disks(), site.slot.root_id())
                 .context("cannot make the ID-mapped mount that boxes run on")?;
@@ -150,6 +154,7 @@ pub fn remove_all(install: &InstallId, state: &Path, settings: &Settings) -> Res
     let Some(parent) = &settings.pool else { return pool_file::remove(state) };
     let pool = parent.join(site::own_name(install));
     let mut labelled = [list(&pool.join("images"))?, list(&pool.join("snapshots"))?].concat();
+    labelled.extend(list(&pool.join("scratch"))?);
     for folder in list(&pool.join("boxes"))? {
         labelled.extend(list(&folder)?);
     }

@@ -1,8 +1,10 @@
 //! Snapshots in the pool. Each is a read-only subvolume that depends on no other.
 
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::model::{Capture, Failure, SnapshotId, SnapshotLabel};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::Unreadable;
@@ -33,6 +35,28 @@ impl Storage {
     pub(super) fn snapshot_root(&self, id: &SnapshotId) -> Result<PathBuf> {
         let folder = self.snapshot_folder(id);
         Ok(is_complete(&folder)?.then(|| folder.join(ROOT)).ok_or_else(missing)?)
+    }
+
+    /// The kernel refuses to delete a subvolume that it compares, so a delete waits for this lock.
+    pub(super) fn hold_snapshot(&self, id: &SnapshotId) -> Result<(File, PathBuf)> {
+        let folder = if_present(File::open(self.snapshot_folder(id)))?.ok_or_else(missing)?;
+        folder.lock_shared()?;
+        Ok((folder, self.snapshot_root(id)?))
+    }
+
+    /// Makes a snapshot, in one step, of a folder with a whole subvolume.
+    pub(super) fn adopt_snapshot(
+        &self,
+        folder: &Path,
+        label: SnapshotLabel,
+        capture: Capture,
+    ) -> Result<()> {
+        let place = self.snapshot_folder(&label.id);
+        if !is_complete(&place)? {
+            write_label(folder, &SnapshotFacts { label, capture })?;
+            fs::rename(folder, place)?;
+        }
+        self.commit()
     }
 
     fn describe(&self, folder: &Path) -> Result<Option<HeldSnapshot>> {
@@ -71,6 +95,8 @@ impl Storage {
     }
 
     pub fn remove_snapshot(&self, id: &SnapshotId) -> Result<()> {
+        let folder = if_present(File::open(self.snapshot_folder(id)))?;
+        folder.iter().try_for_each(File::lock)?;
         remove_labelled(&self.snapshot_folder(id))?;
         self.commit()
     }

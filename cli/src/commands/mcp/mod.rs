@@ -75,6 +75,10 @@ impl Door for ThroughApi {
                 let text = notices.into_iter().chain([answer.text]).collect::<Vec<_>>().join("\n");
                 Ok(ToolStep::Answer(ToolAnswer { text, ..answer }))
             }
+            ToolStep::Errand { errand: Errand::Fetch { r#box, snapshot, path, local }, answer } => {
+                self.workspace.fetch(&self.client, &r#box, &snapshot, path, &local).await?;
+                Ok(ToolStep::Answer(answer))
+            }
             step => Ok(step),
         }
     }

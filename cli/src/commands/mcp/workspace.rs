@@ -1,15 +1,16 @@
 //! The folder that an agent's copies and drafts stay inside.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bb_box_drafts::{Folder, Project};
-use bb_box_protocol::api::{BoxRef, Direction, Found};
+use bb_box_protocol::api::{BoxRef, Direction, ExportSnapshot, Found, ListFiles};
 use bb_box_protocol::archive::name_of;
 use bb_box_protocol::host::home::Home;
-use bb_box_protocol::model::{BoxId, Digest, Failure, ThreadName};
+use bb_box_protocol::model::{BoxId, Digest, DiskPath, Failure, SnapshotId, ThreadName};
 
 use crate::client::Client;
 use crate::transfer;
@@ -128,9 +129,37 @@ impl Workspace {
             return transfer::upload(client, r#box, &self.confine(&path)?, name_of(local), in_box)
                 .await;
         }
+        let target = self.target_for(local, name_of(in_box).as_ref())?;
+        transfer::download(client, r#box, in_box, target).await.map(|()| Vec::new())
+    }
+
+    /// Copies `path` out of a snapshot, or without one exports it.
+    pub async fn fetch(
+        &self,
+        client: &Client,
+        id: &BoxId,
+        snapshot: &SnapshotId,
+        path: Option<DiskPath>,
+        local: &str,
+    ) -> Result<()> {
+        let _turn = self.one_at_a_time.lock().await;
+        let (r#box, snapshot) =
+            (BoxRef { name: id.to_string(), thread: None }, snapshot.to_string());
+        let Some(path) = path else {
+            let target = self.confine(&self.root.join(local))?;
+            return transfer::export(client, ExportSnapshot { r#box, snapshot }, &target)
+                .await
+                .map(drop);
+        };
+        let target = self.target_for(local, path.name())?;
+        transfer::get(client, ListFiles { r#box, snapshot, path }, target).await
+    }
+
+    /// Where a copy of something called `name` may go.
+    fn target_for(&self, local: &str, name: &OsStr) -> Result<PathBuf> {
+        let path = self.root.join(local);
         let into_folder = path.is_dir() || local.ends_with('/');
-        let top =
-            self.confine(&if into_folder { path.join(name_of(in_box)) } else { path.clone() })?;
+        let top = self.confine(&if into_folder { path.join(name) } else { path.clone() })?;
         // The slash keeps a folder that does not exist yet a folder.
         let target = if into_folder {
             resolved(&path).context("the folder has gone")?.join("")
@@ -140,7 +169,7 @@ impl Workspace {
         if into_folder && !target.starts_with(&self.root) {
             self.confine(&target)?;
         }
-        transfer::download(client, r#box, in_box, target).await.map(|()| Vec::new())
+        Ok(target)
     }
 }
 

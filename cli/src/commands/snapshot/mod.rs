@@ -1,6 +1,8 @@
+mod carry;
 mod edit;
 mod fork;
 mod list;
+mod look;
 mod restore;
 mod take;
 
@@ -35,6 +37,26 @@ pub enum Snapshot {
     /// handed over. The paths of general.wipedPaths, by default agent CLIs' sign-ins, are deleted in it.
     /// All else on the disk is copied, a project's secret files included.
     Fork(fork::Fork),
+    /// List what has changed since a snapshot, or between two.
+    Diff(look::Diff),
+    /// List a folder of a snapshot. Nothing is started.
+    Files(look::Files),
+    /// Copy a file or folder out of a snapshot, or put it back in the box.
+    ///
+    /// With --in-place, the box is saved first as a checkpoint, and keeps running.
+    Get(look::Get),
+    /// Write a snapshot to a file that only you can read.
+    ///
+    /// The box's identity, its credentials and the wiped paths are left out. All else on the disk is in
+    /// it, a project's secrets included.
+    Export(carry::Export),
+    /// Make a snapshot of an exported file. To use it, fork it.
+    Import(carry::Import),
+    /// Move a snapshot to another host, where it can be forked.
+    ///
+    /// It is deleted here only once the copy is verified, and can then no longer restore its box. If a
+    /// move is cut, the same command goes on where it stopped.
+    Move(carry::Move),
     /// Keep a snapshot past its box's release, or keep it longer.
     ///
     /// After its last day it is deleted, whether its box lives or not. A keep ends at most 365 days
@@ -88,6 +110,12 @@ impl Snapshot {
             Self::Delete(chosen) => delete(chosen, ui, client).await,
             Self::Restore(command) => command.run(ui, client).await,
             Self::Fork(command) => command.run(ui, client).await,
+            Self::Diff(command) => command.run(ui, client).await,
+            Self::Files(command) => command.run(ui, client).await,
+            Self::Get(command) => command.run(ui, client).await,
+            Self::Export(command) => command.run(ui, client).await,
+            Self::Import(command) => command.run(ui, client).await,
+            Self::Move(command) => command.run(ui, client).await,
             Self::Keep(command) => command.run(ui, client).await,
             Self::Unkeep(chosen) => {
                 chosen

@@ -1,6 +1,7 @@
 //! The pages.
 
 mod boxes;
+pub mod contents;
 mod hosts;
 mod images;
 mod one_box;
@@ -36,6 +37,9 @@ pub async fn render(visit: &Visit) -> Result<Page> {
         "threads" => boxes::threads(visit),
         "snapshots" => snapshots::page(visit),
         "images" => images::page(visit).await,
+        "files" => contents::files(visit).await,
+        "changes" => contents::changes(visit).await,
+        "lines" => contents::lines(visit).await,
         "hosts" => hosts::page(visit).await,
         "settings" => settings::page(visit).await,
         _ => Err(Failure::not_found("there is no such page", "Choose one above.").into()),

@@ -1,0 +1,220 @@
+//! Sends a snapshot as an export, and makes one of an export.
+//!
+//! What arrives is unpacked at once, in scratch, and becomes a snapshot in one rename when its checksum
+//! has matched. A move also keeps the bytes. After a cut it unpacks those again and asks only for the rest.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest;
+use bb_box_guest::{Root, identity};
+use bb_box_protocol::export::{self, Manifest};
+use bb_box_protocol::host::home::if_present;
+use bb_box_protocol::model::{Bytes, Capture, Failure, Printable};
+use bb_box_protocol::wire::contents::{Arrival, Departure, PIECE, Piece};
+
+use super::super::{ROOT, Storage, btrfs, list};
+use super::pax;
+use super::tree::Tree;
+use crate::contents::Channel;
+
+const LEVEL: i32 = 3;
+/// These three bound the memory of both sides.
+const WORKERS: u32 = 2;
+const JOB_SIZE: u32 = 2 << 20;
+const WINDOW_LOG_LIMIT: u32 = 23;
+
+/// The pool is grown ahead each time that this much has been unpacked.
+const GROWTH_CHECK: u64 = 64 << 20;
+
+/// How long the bytes of a move that was cut wait for its repeat.
+const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Takes the SHA-256 of what passes.
+struct Summed<T> {
+    inner: T,
+    sum: digest::Context,
+}
+
+impl<T> Summed<T> {
+    fn new(inner: T) -> Self {
+        Self { inner, sum: digest::Context::new(&digest::SHA256) }
+    }
+
+    fn last_frame(&self) -> Result<Vec<u8>> {
+        export::skippable_frame(self.sum.clone().finish().as_ref())
+    }
+}
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner.write(bytes).inspect(|count| self.sum.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+impl<R: Read> Read for Summed<BufReader<R>> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(buffer).inspect(|count| self.sum.update(&buffer[..*count]))
+    }
+}
+
+impl<R: Read> BufRead for Summed<BufReader<R>> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.inner.fill_buf()
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.sum.update(&self.inner.buffer()[..count]);
+        self.inner.consume(count);
+    }
+}
+
+/// Calls `watch` with each run of bytes that is read.
+struct Watched<R, F>(R, F);
+
+impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        (self.1)(&buffer[..count]).map(|()| count)
+    }
+}
+
+pub fn send(tree: &Tree, departure: Departure, channel: &mut Channel) -> Result<()> {
+    let Departure { manifest, without, skip, .. } = departure;
+    let without =
+        without.map(|wiped| private_inodes(tree, &wiped)).transpose()?.unwrap_or_default();
+    let mut output = Summed::new(channel.data_after(skip));
+    let architecture = std::env::consts::ARCH.to_owned();
+    output.write_all(&Manifest { architecture, ..manifest }.frame()?)?;
+
+    let mut encoder = zstd::Encoder::new(&mut output, LEVEL)?;
+    encoder.multithread(WORKERS)?;
+    encoder.set_parameter(zstd::zstd_safe::CParameter::JobSize(JOB_SIZE))?;
+    pax::pack(tree, &without, &mut encoder)?;
+    encoder.finish()?;
+    output.write_all(&output.last_frame()?)?;
+    Ok(output.flush()?)
+}
+
+/// By inode, so that neither a hard link nor a linked folder carries one out under another name.
+fn private_inodes(tree: &Tree, wiped: &[String]) -> Result<HashSet<u64>> {
+    let paths = identity::private_files(&Root::open(&tree.root)?, wiped)
+        .context("cannot find all that an export must leave out")?;
+    let mut inodes = HashSet::new();
+    for path in paths {
+        if let Some(path) = tree.located(&path)? {
+            tree.walk(&path, |_, metadata| Ok(inodes.insert(metadata.ino())))?;
+        }
+    }
+    Ok(inodes)
+}
+
+impl Storage {
+    pub(super) fn receive(&self, arrival: Arrival, channel: &mut Channel) -> Result<()> {
+        if arrival.moved.is_none() {
+            channel.send(&Piece::Resume(0))?;
+            return self.unpack_snapshot(arrival, channel);
+        }
+        let path = self.pool.join("incoming").join(arrival.label.id.as_str());
+        let kept = File::options().read(true).append(true).create(true).open(&path)?;
+        // An earlier attempt may not know yet that it was cut.
+        kept.lock()?;
+        let length = kept.metadata()?.len();
+        channel.send(&Piece::Resume(length))?;
+        let rest = Watched(&mut *channel, |bytes: &[u8]| (&kept).write_all(bytes));
+        let received = self.unpack_snapshot(arrival, (&kept).take(length).chain(rest));
+        if !channel.was_cut() {
+            if_present(fs::remove_file(&path))?;
+        }
+        received
+    }
+
+    fn unpack_snapshot(&self, arrival: Arrival, input: impl Read) -> Result<()> {
+        let scratch = self.scratch()?;
+        btrfs::create(&scratch.0, ROOT)?;
+        let root = scratch.0.join(ROOT);
+        let manifest = self.unpack_verified(input, &root, arrival.most).map_err(as_refusal)?;
+        let capture = match arrival.moved {
+            Some(capture) => capture,
+            None => Capture {
+                unflushed: manifest.unflushed,
+                fork_safety: identity::prepare_import(&Root::open(&root)?).map_err(as_refusal)?,
+            },
+        };
+        self.flush()?;
+        btrfs::make_read_only(&root)?;
+        self.adopt_snapshot(&scratch.0, arrival.label, capture)
+    }
+
+    fn unpack_verified(
+        &self,
+        input: impl Read,
+        root: &std::path::Path,
+        most: Bytes,
+    ) -> Result<Manifest> {
+        let mut input = Summed::new(BufReader::with_capacity(PIECE, input));
+        let mut opening = [0; export::OPENING];
+        input.read_exact(&mut opening)?;
+        let mut content = vec![0; Manifest::length(opening)?];
+        input.read_exact(&mut content)?;
+        let manifest = Manifest::parse(&content)?;
+        if manifest.architecture != std::env::consts::ARCH {
+            let (theirs, own) = (Printable(&manifest.architecture), std::env::consts::ARCH);
+            let message = format!("its programs are for {theirs}, and the host is {own}");
+            return Err(Failure::refused(message, "Choose another host.").into());
+        }
+
+        let mut decoder = zstd::Decoder::with_buffer(&mut input)?.single_frame();
+        decoder.window_log_max(WINDOW_LOG_LIMIT)?;
+        let (mut unpacked, mut next_check) = (0, 0);
+        let meter = |bytes: &[u8]| {
+            unpacked += bytes.len() as u64;
+            if unpacked > most.0 {
+                let message =
+                    format!("it unpacks to more than the {most} that the host has room for");
+                return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+            }
+            if unpacked >= next_check {
+                next_check += GROWTH_CHECK;
+                self.grow_ahead().map_err(io::Error::other)?;
+            }
+            Ok(())
+        };
+        pax::unpack(BufReader::with_capacity(PIECE, Watched(decoder, meter)), root)?;
+
+        let (expected, mut last) = (input.last_frame()?, Vec::new());
+        input.take(expected.len() as u64 + 1).read_to_end(&mut last)?;
+        ensure!(last == expected, "its checksum does not match");
+        Ok(manifest)
+    }
+
+    pub fn drop_abandoned_moves(&self) -> Result<()> {
+        for path in list(&self.pool.join("incoming"))? {
+            let modified = if_present(path.metadata().and_then(|file| file.modified()))?;
+            if modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+                if_present(fs::remove_file(path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Damage can show as any error before the checksum is reached.
+fn as_refusal(error: anyhow::Error) -> anyhow::Error {
+    let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    let is_full = cause == Some(io::ErrorKind::StorageFull)
+        || error.downcast_ref() == Some(&rustix::io::Errno::NOSPC);
+    if is_full || error.is::<Failure>() {
+        return error;
+    }
+    let message = format!("the archive is cut short or altered: {error:#}");
+    Failure::refused(message, "Export the snapshot again, or fetch the file again.").into()
+}
