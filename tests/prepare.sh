@@ -4,7 +4,7 @@
 # shellcheck source=packaging/prerequisites.sh
 source packaging/prerequisites.sh
 install_prerequisites
-install_packages e2fsprogs iproute2 iptables openssh-client procps strace sudo tini
+install_packages e2fsprogs iproute2 iptables openssh-client patch procps strace sudo time tini zstd
 # The tests start daemons of their own. Debian's package would replace another build of Docker.
 [[ -x /usr/sbin/dockerd || -x /usr/bin/dockerd ]] || install_packages docker.io
 

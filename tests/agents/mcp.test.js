@@ -63,14 +63,42 @@ test("a command is rolled back, forks come in numbers, and a secret is never sho
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);
-  assert.equal(tools.length, 20);
-  const reading = ["box_list", "box_status", "box_snapshots", "box_tree", "box_image_draft"];
+  assert.equal(tools.length, 24);
+  const reading = [
+    "box_list",
+    "box_status",
+    "box_snapshots",
+    "box_tree",
+    "box_diff",
+    "box_files",
+    "box_image_draft",
+  ];
   assert.deepEqual(marked("readOnlyHint"), reading);
-  const destroying = ["box_release", "box_run", "box_copy", "box_snapshot_delete", "box_restore"];
-  assert.deepEqual(marked("destructiveHint"), [...destroying, "box_image_set"]);
+  const destroying = [
+    "box_release",
+    "box_run",
+    "box_copy",
+    "box_snapshot_delete",
+    "box_restore",
+    "box_get",
+    "box_image_set",
+  ];
+  assert.deepEqual(marked("destructiveHint"), destroying);
   assert.match(agent.client.getInstructions(), /^A box is.*Never answer/s);
   const [{ uri }] = (await agent.client.listResources()).resources;
   assert.match((await agent.client.readResource({ uri })).contents[0].text, /^---\nname: bb-box/);
+});
+
+test("what comes out of a snapshot stays in the workspace", async () => {
+  await run("echo saved > kept-file");
+  await agent.ok("box_snapshot", { box, name: "files" });
+  const from = { box, snapshot: "files" };
+  await agent.ok("box_get", { ...from, path: "kept-file", to: "." });
+  assert.equal(readFileSync(join(workspace, "kept-file"), "utf8"), "saved\n");
+  await agent.refused("box_get", { ...from, path: "kept-file", to: "../out" }, /outside/);
+  await agent.refused("box_export", { ...from, to: "../out" }, /outside/);
+  await agent.refused("box_export", { ...from, to: "kept-file" }, /exists/);
+  await agent.ok("box_snapshot_delete", from);
 });
 
 test("the thread is named after the folder", async () => {
@@ -409,7 +437,9 @@ test("the OpenAPI document has each call, and refers only to what it holds", asy
       path,
     );
   }
-  for (const path of Object.keys(document.paths).filter((path) => path !== "/v1/backup")) {
+  const TAKE_NO_JSON = ["/v1/backup", "/v1/snapshots/import"];
+  assert.match((await api(TAKE_NO_JSON[1], 7)).body.message, /not an exported snapshot/);
+  for (const path of Object.keys(document.paths).filter((path) => !TAKE_NO_JSON.includes(path))) {
     assert.equal((await api(path, 7)).status, 400, path);
   }
 });

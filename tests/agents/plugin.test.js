@@ -44,7 +44,7 @@ test("it starts BB Box, again if it stops, and registers all that it has", async
   await until("it is up", isUp);
   cli("down");
   await until("it is up again", isUp);
-  assert.equal(bb.tools.size, 22);
+  assert.equal(bb.tools.size, 26);
   assert.equal(bb.command.name, "box");
   assert.ok(bb.providers.get(bb.environments[0].machineProviderId).ephemeral);
 });
@@ -164,6 +164,10 @@ test("a path means the caller's machine", async () => {
   await ok("box_copy", { box: "fox", direction: "to_box", from: "data.bin", to: "again.bin" });
   await ok("box_copy", { box: "fox", direction: "from_box", from: "again.bin" });
   assert.deepEqual([...readFileSync(join(project, "again.bin"))], [0, 255]);
+  await ok("box_snapshot", { box: "fox", name: "files" });
+  await ok("box_get", { box: "fox", snapshot: "files", path: "again.bin", to: "got.bin" });
+  assert.deepEqual([...readFileSync(join(project, "got.bin"))], [0, 255]);
+  await ok("box_snapshot_delete", { box: "fox", snapshot: "files" });
   symlinkSync(join(bb.laptop, "tmp/out"), join(project, "link"));
   for (const path of ["/tmp/out/new", "../tmp/out/new", "link/new"]) {
     assert.ok(

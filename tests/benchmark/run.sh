@@ -1,6 +1,6 @@
 #!/bin/bash
 # Times BB Box beside LXD, and prints the results as Markdown. See docs/performance.md.
-# Usage: run.sh [docker]
+# Usage: run.sh [docker | far-host | contents-speed]
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
@@ -28,8 +28,8 @@ unpack_lxd() (
 BB_BOX_BENCH_LXD=$(readlink -m "${CARGO_TARGET_DIR:-target}/lxd")
 export BB_BOX_BENCH_LXD
 mkdir -p "$(dirname "$BB_BOX_BENCH_LXD")"
-[[ -d $BB_BOX_BENCH_LXD || ${1:-} == @(docker|far-host) ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
+[[ -d $BB_BOX_BENCH_LXD || ${1:-} == @(docker|far-host|contents-speed) ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
 
 cargo build --locked --release --package bb-box
-[[ ${1:-} == far-host ]] && bench=far-host || bench=benchmark
+[[ ${1:-} == @(far-host|contents-speed) ]] && bench=$1 || bench=benchmark
 cargo_as_root bench --locked --package bb-box-tests --bench "$bench" -- "$@"

@@ -65,6 +65,17 @@ impl Host {
         *self.agent.lock().unwrap() = Some(Background::start(self.command(&["run"]).stderr(log)));
     }
 
+    pub fn pid(&self) -> u32 {
+        self.agent.lock().unwrap().as_ref().unwrap().child.id()
+    }
+
+    /// Where its agent has mounted the pool.
+    pub fn pool(&self) -> PathBuf {
+        let setup = fs::read(self.home().join("agent/setup.json")).unwrap();
+        let setup: Value = serde_json::from_slice(&setup).unwrap();
+        format!("/run/bb-box/{}/private/pool", setup["value"]["site"].as_str().unwrap()).into()
+    }
+
     pub fn stop(&self) {
         let mut agent = self.agent.lock().unwrap().take().unwrap();
         agent.signal(Signal::TERM);

@@ -106,6 +106,29 @@ test("names, notes and searches stay text", async () => {
     assert.deepEqual([text.includes("&lt;img src=x"), text.includes("<img src=x")], [true, false]);
 });
 
+test("a snapshot's files and changes stay text, and a download is never shown", async () => {
+  const name = "<img src=x> é.html";
+  cli("run", "fox", `mkdir w && seq 100000 >'w/${name}'`);
+  const { id } = json("snapshot", "take", "fox", "--name", "files");
+  cli("run", "fox", `echo '<img src=x>' >>'w/${name}'`);
+  const open = (view, path) =>
+    send(`${page}?${new URLSearchParams({ view, snapshot: id, path })}`, { cookie });
+  for (const [view, path, words] of [
+    ["files", "w", "&lt;img src=x&gt; é.html"],
+    ["changes", "/", "/home/box/w/&lt;img src=x&gt; é.html"],
+    ["lines", `w/${name}`, "+&lt;img src=x&gt;"],
+    ["download", "<img src=x>", "is not in the snapshot"],
+  ]) {
+    const { text } = await open(view, path);
+    assert.deepEqual([text.includes(words), text.includes("<img src=x")], [true, false], text);
+  }
+  const file = await open("download", `w/${name}`);
+  assert.equal(file.text, Array.from({ length: 100000 }, (_, line) => `${line + 1}\n`).join(""));
+  assert.equal(file.headers["content-type"], "application/octet-stream");
+  assert.match(file.headers["content-disposition"], /^attachment; filename\*=UTF-8''%3Cimg%20/);
+  assert.match((await open("download", "w")).headers["content-disposition"], /w\.tar$/);
+});
+
 test("a dialog that was not seen runs nothing", async () => {
   const [{ id: snapshot }] = json("snapshot", "list", "fox");
   const { text } = await send(
