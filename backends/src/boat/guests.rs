@@ -241,9 +241,11 @@ impl Guests for Boat {
                 "Start it with `bb-box start`.",
             )
         };
-        ensure!(self.is_admitted(&found), closed());
+        // A fork is wiped before its admission.
+        let is_admitted = self.is_admitted(&found);
+        ensure!(is_admitted || matches!(session, Session::Wipe(_)), closed());
         let route = self.route_to(&found).await?.ok_or_else(closed)?;
-        self.admitted.lock().insert(id.clone(), found.name);
+        self.admitted.lock().extend(is_admitted.then(|| (id.clone(), found.name)));
         Inside::new(&self.program, &route.exec()).open(session).await
     }
 }
