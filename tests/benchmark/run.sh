@@ -1,6 +1,6 @@
 #!/bin/bash
 # Times BB Box beside LXD, and prints the results as Markdown. See docs/performance.md.
-# Usage: run.sh [docker | far-host | contents-speed]
+# Usage: run.sh [docker | far-host | contents-speed | front_ends | images | draft]
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
@@ -28,8 +28,8 @@ unpack_lxd() (
 BB_BOX_BENCH_LXD=$(readlink -m "${CARGO_TARGET_DIR:-target}/lxd")
 export BB_BOX_BENCH_LXD
 mkdir -p "$(dirname "$BB_BOX_BENCH_LXD")"
-[[ -d $BB_BOX_BENCH_LXD || ${1:-} == @(docker|far-host|contents-speed) ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
+[[ -d $BB_BOX_BENCH_LXD || -n ${1:-} ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
 
 cargo build --locked --release --package bb-box
-[[ ${1:-} == @(far-host|contents-speed) ]] && bench=$1 || bench=benchmark
+[[ ${1:-docker} == docker ]] && bench=benchmark || bench=$1
 cargo_as_root bench --locked --package bb-box-tests --bench "$bench" -- "$@"
