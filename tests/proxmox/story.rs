@@ -167,7 +167,9 @@ fn guests_of_others_are_left_alone(site: &Site) {
     assert_eq!(site.column(&["list"], "name").len(), 2);
     ["owl", "elk"].iter().for_each(|name| drop(site.ok(&["release", name])));
     assert_eq!(theirs(), before);
-    [9901, 9902].into_iter().for_each(|vmid| site.node.state().remove(vmid));
+    let by_hand = site.node.state().guests[&9901].clone();
+    site.node.remove_guest(&by_hand);
+    site.node.state().remove(9902);
 }
 
 fn a_rollback_by_hand_is_logged_and_mended(site: &Site) {
