@@ -8,7 +8,7 @@ use bb_box_protocol::model::{
     BoxName, Bytes, DiskPath, Failure, HostName, Printable, SnapshotName,
 };
 
-use super::{Facts, Offer, agent, fork, names, new_box, require_configured, room, take};
+use super::{Facts, Offer, agent, fork, names, new_box, require_configured, room, take, threads};
 use crate::config::Config;
 use crate::records::{BoxRecord, SnapshotRecord};
 
@@ -36,6 +36,7 @@ pub fn readable<'a>(facts: &'a Facts, wanted: &str) -> Result<&'a SnapshotRecord
             )),
         };
         why.map_or(Ok(()), |why| Err(Failure::refused(why, "Ask the person.")))?;
+        threads::require_fresh_report(facts)?;
     }
     require_readable(&facts.offer).map(|()| snapshot)
 }

@@ -35,8 +35,11 @@ pub fn require_known(facts: &Facts, change: &Change) -> Result<(), Failure> {
         Change::Fork(_) | Change::PutBack(_) => facts.caller.thread().is_some(),
         _ => false,
     };
-    let unread =
-        facts.bb_unread.clone().filter(|_| depends_on_it && facts.subject.in_bb.machine.is_some());
+    if depends_on_it { require_fresh_report(facts) } else { Ok(()) }
+}
+
+pub fn require_fresh_report(facts: &Facts) -> Result<(), Failure> {
+    let unread = facts.bb_unread.clone().filter(|_| facts.subject.in_bb.machine.is_some());
     unread.map_or(Ok(()), |failure| {
         Err(failure.during(format!("it is not known who is on {}", facts.subject.label.name)))
     })
