@@ -19,6 +19,8 @@ use super::tree::{Kind, Node, Tree, cannot, data_ranges, slices};
 use super::writer::Writer;
 
 const BLOCK: u64 = 512;
+/// The least that btrfs gives to a stretch of data.
+const DISK_BLOCK: u64 = 4096;
 const BUFFER: usize = 128 << 10;
 const RECORDS_LIMIT: u64 = 4 << 20;
 const ENTRY_LIMIT: usize = 10_000_000;
@@ -271,6 +273,8 @@ impl Entry {
                 && ranges.iter().map(|range| range.end - range.start).sum::<u64>() == size,
             "its map of holes is malformed"
         );
+        // Only the archive's bytes count against the room, and a stretch of one byte takes a block.
+        ensure!(ranges.len() as u64 <= size / DISK_BLOCK + 3, "its map of holes is too fine");
         Ok(ranges)
     }
 
