@@ -78,6 +78,14 @@ impl Root {
         Ok(handle.map(|handle| handle.metadata()).transpose()?)
     }
 
+    /// Where the path leads, if it is a symbolic link.
+    pub fn link_target(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let (parent, name) = split(path)?;
+        let folder = self.locate(parent, Last::Folder)?;
+        let target = folder.and_then(|folder| fs::read_link(folder.path().join(name)).ok());
+        Ok(target.map(|target| parent.join(target)))
+    }
+
     pub fn exists(&self, path: impl AsRef<Path>) -> Result<bool> {
         Ok(self.metadata(path)?.is_some())
     }
