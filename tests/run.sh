@@ -5,5 +5,6 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 
 # shellcheck source=tests/prepare.sh
 source tests/prepare.sh
-cargo build --locked --workspace
+# With a test among the targets, the programs get the tests' features, and nothing is built twice.
+cargo build --locked --workspace --bins --test inside
 cargo_as_root test --locked --workspace "$@"
