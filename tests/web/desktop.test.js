@@ -21,7 +21,7 @@ test("a take and an undo each get a picture of the screen", async () => {
   cli("snapshot", "take", "desk", "--name", "first");
   await open(`?box=${id}`);
   assert.deepEqual(await sizeOf("first"), [320, 200]);
-  cli("snapshot", "restore", "desk", "first", "--yes");
+  cli("snapshot", "restore", "desk", "first", "--replace");
   const undo = json("snapshot", "list", "desk").find((snapshot) => snapshot.undo);
   assert.deepEqual(await sizeOf(undo.name), [320, 200]);
   await hasScreen("desk");
