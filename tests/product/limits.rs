@@ -23,6 +23,7 @@ fn a_box_keeps_to_its_size() {
         the_disk_limit_holds_in_a_fork,
         the_disk_limit_holds_once_replaced_disks_are_freed,
         a_full_box_can_be_saved_restarted_and_emptied,
+        room_that_came_back_is_not_given_again_when_its_snapshot_goes,
         the_pool_grows_ahead_of_its_boxes_with_no_holes,
     );
 }
@@ -144,8 +145,26 @@ fn a_full_box_can_be_saved_restarted_and_emptied(rig: &Rig) {
     rig.fork("two", "full", "three");
     for name in ["two", "three"] {
         assert!(!rig.succeeds(name, "head -c 5M /dev/zero >more"));
-        rig.run(name, "rm -r fill && sync -f . && head -c 50M /dev/zero >more");
     }
+    // A snapshot holds these files too, so their room comes back with the next command, or in a moment.
+    rig.run("two", "rm -r fill");
+    rig.run("two", "head -c 50M /dev/zero >more");
+    let soon = "rm -r fill; for _ in {1..600}; do ! head -c 50M /dev/zero >more || exit 0; sleep 0.1; done; false";
+    rig.run("three", soon);
+}
+
+fn room_that_came_back_is_not_given_again_when_its_snapshot_goes(rig: &Rig) {
+    let used = || rig.json(&["status", "two"])["usage"]["disk"].as_u64().unwrap() >> 20;
+    rig.run("two", "rm more; fallocate --length 300M held; cp --reflink held twice; sync -f .");
+    rig.take("two", "holding");
+    let with_it = used();
+    rig.run("two", "rm held twice; sync -f .");
+    rig.run("two", "fallocate --length 300M again; sync -f .");
+    assert!(used().abs_diff(with_it) < 30, "{} MiB, and {with_it} MiB before", used());
+
+    rig.ok(&["snapshot", "delete", "two", "holding"]);
+    settle_quotas(rig);
+    assert!(!rig.succeeds("two", "fallocate --length 300M beyond"));
 }
 
 fn the_pool_grows_ahead_of_its_boxes_with_no_holes(rig: &Rig) {

@@ -14,13 +14,12 @@ use bb_box_protocol::wire::link::Usage;
 use bb_box_protocol::wire::session::Session;
 
 use super::container::{Container, Ending, Stage};
-use super::storage::{Disk, Storage};
+use super::storage::{Disk, Occasion};
 use super::{Local, network};
 use crate::{Guests, Progress, blocking, guest_client};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(60);
 const OPEN_DEADLINE: Duration = Duration::from_secs(15);
-const GUEST_FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Past its disk limit while only the guest program runs, so that a full box can still start.
 const BOOT_SLACK: Bytes = Bytes::mib(64);
@@ -28,8 +27,7 @@ const BOOT_SLACK: Bytes = Bytes::mib(64);
 impl Local {
     /// Starts a container and has it decide its identity. Returns why, if that went wrong.
     async fn boot(&self, disk: &mut Disk) -> Result<(Arc<Container>, String)> {
-        let limited = disk.clone();
-        self.with_storage(move |storage| storage.limit(&limited, BOOT_SLACK)).await?;
+        self.limit(&disk.facts.label.id, Some(BOOT_SLACK)).await?;
         let container = self.containers.launch(&disk.facts.label, &disk.mapped_root).await?;
         let decided = async {
             self.network.plug(&container, &disk.facts.label.id, disk.facts.seat).await?;
@@ -68,10 +66,14 @@ impl Local {
         let Reply::Admitted { warnings } = reply else {
             bail!("the guest did not take its admission")
         };
-        let disk = disk.clone();
-        self.with_storage(move |storage| storage.limit(&disk, Bytes(0))).await?;
+        self.limit(&disk.facts.label.id, None).await?;
         container.reach(Stage::Admitted)?;
         Ok(warnings)
+    }
+
+    async fn limit(&self, id: &BoxId, slack: Option<Bytes>) -> Result<()> {
+        let id = id.clone();
+        self.with_storage(move |storage| storage.limit(&id, slack)).await
     }
 
     fn container_of(&self, id: &BoxId) -> Result<Arc<Container>> {
@@ -139,7 +141,14 @@ impl Guests for Local {
             StopManner::AtOnce => container.kill().await,
             StopManner::Shutdown => {
                 container.shut_down(Ending::PowerOff).await?;
-                self.with_storage(Storage::flush).await
+                let id = id.clone();
+                self.with_storage(move |storage| {
+                    storage.flush()?;
+                    // Its last figure will do, as when the pool is full.
+                    storage.measure_if_due(&id, Occasion::Turn).ok();
+                    Ok(())
+                })
+                .await
             }
         }
     }
@@ -153,8 +162,8 @@ impl Guests for Local {
         }
         disk.facts.label = label.clone();
         self.with_storage(move |storage| {
-            storage.limit(&disk, Bytes(0))?;
             disk.save_facts()?;
+            storage.limit(&disk.facts.label.id, None)?;
             storage.commit()
         })
         .await
@@ -166,33 +175,27 @@ impl Guests for Local {
         self.with_storage(move |storage| storage.remove_disks(&id)).await
     }
 
-    async fn flush(&self, id: &BoxId) -> Result<()> {
-        let Some(container) = self.containers.running(id) else { return Ok(()) };
-        let by_guest = async {
-            guest_client::call(
-                &mut container.connect().await?,
-                &Request::Flush,
-                GUEST_FLUSH_DEADLINE,
-            )
-            .await
-        };
-        match by_guest.await {
-            Ok(_) => Ok(()),
-            // A container shares the host's page cache, so a box that hangs can be flushed from here.
-            Err(_) => self.with_storage(Storage::flush).await,
-        }
+    /// A box's writes are in the host's page cache, which its end does not touch, and a snapshot writes
+    /// out those of its own disk. A `syncfs` would wait for every other box's too.
+    async fn flush(&self, _: &BoxId) -> Result<()> {
+        Ok(())
     }
 
     async fn usage(&self, id: &BoxId) -> Result<Usage> {
         let disk = self.disk_of(id).await?;
         let memory =
             self.containers.running(id).and_then(|container| container.cgroup.memory_used().ok());
-        self.with_storage(move |storage| Ok(Usage { disk: storage.referenced(&disk.root), memory }))
-            .await
+        self.with_storage(move |storage| Ok(Usage { disk: storage.size_of(&disk), memory })).await
     }
 
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
-        let mut connection = self.container_of(id)?.connect().await?;
+        let (container, id) = (self.container_of(id)?, id.clone());
+        let mut connection = container.connect().await?;
+        if container.has_reached(Stage::Admitted) {
+            self.with_storage(move |storage| storage.measure_if_due(&id, Occasion::Command))
+                .await
+                .ok();
+        }
         guest_client::call(&mut connection, &Request::Open(session), OPEN_DEADLINE)
             .await
             .context("cannot reach into the box")?;

@@ -79,7 +79,11 @@ impl Local {
 
         let mut upkeep = JoinSet::new();
         upkeep.spawn(Arc::clone(&network).keep_firewall());
-        for chore in [Storage::grow_ahead, Storage::mend_quotas] {
+        let chores: [Chore; 2] = [
+            |storage, _| storage.grow_ahead(),
+            |storage, containers| storage.tend_limits(|| containers.admitted()),
+        ];
+        for chore in chores {
             upkeep.spawn(tend_pool(chore, Arc::clone(&storage), Arc::clone(&containers)));
         }
         let abilities = abilities(storage.disk_limit(), largest()?);
@@ -156,15 +160,13 @@ fn largest() -> Result<Size> {
     })
 }
 
-async fn tend_pool(
-    chore: fn(&Storage) -> Result<()>,
-    storage: Arc<Storage>,
-    containers: Arc<Containers>,
-) {
+type Chore = fn(&Storage, &Containers) -> Result<()>;
+
+async fn tend_pool(chore: Chore, storage: Arc<Storage>, containers: Arc<Containers>) {
     loop {
         containers.until_any_runs().await;
-        let storage = Arc::clone(&storage);
-        if let Err(error) = blocking(move || chore(&storage)).await {
+        let (storage, containers) = (Arc::clone(&storage), Arc::clone(&containers));
+        if let Err(error) = blocking(move || chore(&storage, &containers)).await {
             tracing::warn!("could not tend the pool: {error:#}");
             tokio::time::sleep(20 * POOL_CHECK).await;
         }
@@ -181,20 +183,23 @@ impl Backend for Local {
     async fn inventory(&self) -> Result<Inventory> {
         let (containers, network) = (Arc::clone(&self.containers), Arc::clone(&self.network));
         self.with_storage(move |storage| {
-            let describe = |disk: storage::Disk| HeldGuest {
-                power: match containers.running(&disk.facts.label.id) {
-                    Some(_) => Power::Running,
-                    None if disk.was_powered_off() => Power::Off,
-                    None => Power::Halted,
-                },
-                admitted: containers
-                    .running(&disk.facts.label.id)
-                    .is_some_and(|container| container.has_reached(Stage::Admitted)),
-                address: Some(network.address(disk.facts.seat).into()),
-                label: disk.facts.label,
+            let describe = |disk: storage::Disk| {
+                let container = containers.running(&disk.facts.label.id);
+                HeldGuest {
+                    power: match container {
+                        Some(_) => Power::Running,
+                        None if disk.was_powered_off() => Power::Off,
+                        None => Power::Halted,
+                    },
+                    admitted: container.is_some_and(|it| it.has_reached(Stage::Admitted)),
+                    address: Some(network.address(disk.facts.seat).into()),
+                    label: disk.facts.label,
+                }
             };
-            if let Err(error) = storage.drop_abandoned_moves() {
-                tracing::warn!("could not clear what a move left: {error:#}");
+            if let Err(error) =
+                storage.drop_abandoned_moves().and(storage.drop_unused_quota_groups())
+            {
+                tracing::warn!("could not tidy the pool: {error:#}");
             }
             let ((disks, of_disks), (snapshots, of_snapshots)) =
                 (storage.disks()?, storage.snapshots()?);

@@ -4,6 +4,7 @@
 mod cgroup;
 mod process;
 mod spec;
+mod watches;
 
 use std::collections::HashMap;
 use std::fs;
@@ -61,6 +62,12 @@ impl Containers {
 
     pub fn running(&self, id: &BoxId) -> Option<Arc<Container>> {
         self.by_box.borrow().get(id).filter(|container| container.is_alive()).cloned()
+    }
+
+    pub fn admitted(&self) -> Vec<BoxId> {
+        let all = self.by_box.borrow();
+        let admitted = all.iter().filter(|(_, container)| container.has_reached(Stage::Admitted));
+        admitted.map(|(id, _)| id.clone()).collect()
     }
 
     pub async fn until_any_runs(&self) {

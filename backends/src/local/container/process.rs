@@ -20,6 +20,7 @@ use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
 
 use super::cgroup::Cgroup;
+use super::watches;
 use crate::{blocking, program};
 
 const SOCKET: &str = "guest.sock";
@@ -126,6 +127,7 @@ impl Container {
 
     pub async fn kill(&self) -> Result<()> {
         self.told_to_stop.store(true, Ordering::Relaxed);
+        let watches = if self.is_alive() { watches::hold(self.pid) } else { Vec::new() };
         pidfd_send_signal(self.pidfd(), Signal::KILL).ok();
         let deadline = Instant::now() + KILL_DEADLINE;
         while timeout(NUDGE, self.ended()).await.is_err() {
@@ -136,6 +138,7 @@ impl Container {
             );
             self.cgroup.thaw();
         }
+        tokio::task::spawn_blocking(|| drop(watches));
         Ok(())
     }
 

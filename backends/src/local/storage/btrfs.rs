@@ -16,6 +16,10 @@ const SUPER_MAGIC: u32 = 0x9123_683e;
 const SUBVOLUME_READ_ONLY: u64 = 1 << 1;
 const LIMIT_REFERENCED: u64 = 1 << 0;
 const SEND_NO_FILE_DATA: u64 = 1 << 0;
+const INFO_WITH_TRANSACTION: u64 = 1 << 1;
+const ENABLE_FULL_QUOTAS: u64 = 1;
+const ENABLE_SIMPLE_QUOTAS: u64 = 4;
+const SEARCH_BUFFER: usize = 1 << 16;
 /// The inode number of every subvolume's top folder.
 const FIRST_FREE_OBJECT: u64 = 256;
 
@@ -54,7 +58,55 @@ struct LookupArgs {
 struct InfoArgs {
     devices: [u64; 2],
     uuid: [u8; 16],
-    rest: [u8; 992],
+    block_sizes: [u32; 4],
+    flags: u64,
+    transaction: u64,
+    rest: [u8; 960],
+}
+
+#[repr(C)]
+pub struct SearchKey {
+    /// Zero means the subvolume that the call is made on.
+    pub tree: u64,
+    pub min_object: u64,
+    pub max_object: u64,
+    pub min_offset: u64,
+    pub max_offset: u64,
+    pub min_transaction: u64,
+    pub max_transaction: u64,
+    pub min_kind: u32,
+    pub max_kind: u32,
+}
+
+impl SearchKey {
+    pub const EVERYTHING: Self = Self {
+        tree: 0,
+        min_object: 0,
+        max_object: u64::MAX,
+        min_offset: 0,
+        max_offset: u64::MAX,
+        min_transaction: 0,
+        max_transaction: u64::MAX,
+        min_kind: 0,
+        max_kind: u8::MAX as u32,
+    };
+}
+
+#[repr(C)]
+pub struct Search {
+    pub key: SearchKey,
+    count: u32,
+    unused: [u32; 9],
+    size: u64,
+    /// Larger than any item.
+    items: [u8; SEARCH_BUFFER],
+}
+
+impl Search {
+    pub fn new(key: SearchKey) -> Self {
+        let size = SEARCH_BUFFER as u64;
+        Self { key, count: 0, unused: [0; 9], size, items: [0; SEARCH_BUFFER] }
+    }
 }
 
 #[repr(C)]
@@ -86,6 +138,7 @@ struct Names {
 
 const SUBVOLUME_CREATE: Opcode = opcode::write::<VolumeArgs>(GROUP, 14);
 const SUBVOLUME_DELETE: Opcode = opcode::write::<VolumeArgs>(GROUP, 15);
+const TREE_SEARCH: Opcode = opcode::read_write::<[u64; 14]>(GROUP, 17);
 const INODE_LOOKUP: Opcode = opcode::read_write::<LookupArgs>(GROUP, 18);
 const WAIT_SYNC: Opcode = opcode::write::<u64>(GROUP, 22);
 const SNAPSHOT_CREATE: Opcode = opcode::write::<VolumeArgsV2>(GROUP, 23);
@@ -94,16 +147,21 @@ const SET_FLAGS: Opcode = opcode::write::<u64>(GROUP, 26);
 const FILESYSTEM_INFO: Opcode = opcode::read::<InfoArgs>(GROUP, 31);
 const INODE_NAMES: Opcode = opcode::read_write::<NamesArgs>(GROUP, 35);
 const SEND: Opcode = opcode::write::<SendArgs>(GROUP, 38);
+const QUOTA_CONTROL: Opcode = opcode::read_write::<[u64; 2]>(GROUP, 40);
+const QGROUP_CREATE: Opcode = opcode::write::<[u64; 2]>(GROUP, 42);
 const QGROUP_LIMIT: Opcode = opcode::read::<LimitArgs>(GROUP, 43);
 
-#[expect(unsafe_code, reason = "an ioctl's argument is untyped")]
 fn call<const OPCODE: Opcode, T>(path: &Path, argument: &mut T) -> std::io::Result<()> {
+    call_on::<OPCODE, T>(&File::open(path)?, argument)
+}
+
+#[expect(unsafe_code, reason = "an ioctl's argument is untyped")]
+fn call_on<const OPCODE: Opcode, T>(file: &File, argument: &mut T) -> std::io::Result<()> {
     // The opcode holds the size that the kernel will read and write.
-    const { assert!((OPCODE as usize >> 16) & 0x1fff == size_of::<T>()) };
-    let file = File::open(path)?;
-    // SAFETY: the size matches, and every argument type here is plain integers. The one address, in
-    // `names_of`, is that of a live buffer of the size given beside it.
-    Ok(unsafe { rustix::ioctl::ioctl(&file, Updater::<OPCODE, T>::new(argument)) }?)
+    const { assert!((OPCODE as usize >> 16) & 0x1fff <= size_of::<T>()) };
+    // SAFETY: the argument is large enough, and every type here is plain integers. The buffers of
+    // `names_of` and `search` are live, and of the size given beside them.
+    Ok(unsafe { rustix::ioctl::ioctl(file, Updater::<OPCODE, T>::new(argument)) }?)
 }
 
 fn c_name<const N: usize>(name: &str) -> Result<[u8; N]> {
@@ -181,11 +239,29 @@ pub fn delete(folder: &Path, name: &str) -> Result<()> {
         .context("cannot delete a subvolume")
 }
 
-pub fn commit(filesystem: &Path) -> Result<()> {
+/// The next items from the key on, each behind its header, and how many they are.
+pub fn search<'a>(file: &File, search: &'a mut Search) -> Result<(&'a [u8], u32)> {
+    search.count = u32::MAX;
+    call_on::<TREE_SEARCH, _>(file, search).context("cannot read the pool's trees")?;
+    Ok((&search.items, search.count))
+}
+
+/// Returns the transaction that it committed.
+pub fn commit(filesystem: &Path) -> Result<u64> {
     let mut transaction = 0u64;
     call::<START_SYNC, _>(filesystem, &mut transaction)
         .and_then(|()| call::<WAIT_SYNC, _>(filesystem, &mut transaction))
-        .context("cannot commit the pool")
+        .context("cannot commit the pool")?;
+    Ok(transaction)
+}
+
+pub fn enable_quotas(filesystem: &Path, is_simple: bool) -> Result<()> {
+    let command = if is_simple { ENABLE_SIMPLE_QUOTAS } else { ENABLE_FULL_QUOTAS };
+    call::<QUOTA_CONTROL, _>(filesystem, &mut [command, 0]).context("cannot turn quotas on")
+}
+
+pub fn drop_quota_group(filesystem: &Path, group: u64) -> Result<()> {
+    call::<QGROUP_CREATE, _>(filesystem, &mut [0, group]).context("cannot drop a quota group")
 }
 
 pub fn limit(subvolume: &Path, most: Bytes) -> Result<()> {
@@ -200,8 +276,24 @@ pub fn subvolume_id(subvolume: &Path) -> Result<u64> {
     Ok(arguments.tree)
 }
 
-pub fn filesystem_uuid(filesystem: &Path) -> Result<uuid::Uuid> {
-    let mut arguments = InfoArgs { devices: [0; 2], uuid: [0; 16], rest: [0; 992] };
+fn info(filesystem: &Path) -> Result<InfoArgs> {
+    let mut arguments = InfoArgs {
+        devices: [0; 2],
+        uuid: [0; 16],
+        block_sizes: [0; 4],
+        flags: INFO_WITH_TRANSACTION,
+        transaction: 0,
+        rest: [0; 960],
+    };
     call::<FILESYSTEM_INFO, _>(filesystem, &mut arguments)?;
-    Ok(uuid::Uuid::from_bytes(arguments.uuid))
+    Ok(arguments)
+}
+
+pub fn filesystem_uuid(filesystem: &Path) -> Result<uuid::Uuid> {
+    Ok(uuid::Uuid::from_bytes(info(filesystem)?.uuid))
+}
+
+/// Committed or not.
+pub fn newest_transaction(filesystem: &Path) -> Result<u64> {
+    Ok(info(filesystem)?.transaction)
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bb_box_guest::Root;
 use bb_box_protocol::host::home::if_present;
-use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, Failure, OperationId, SnapshotId, Verdict};
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, OperationId, SnapshotId, Verdict};
 use bb_box_protocol::wire::command::{Source, Survivor};
 use bb_box_protocol::wire::link::Unreadable;
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub struct Disk {
     pub root: PathBuf,
     /// The root as a container mounts it.
     pub mapped_root: PathBuf,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     number: u64,
 }
 
@@ -102,7 +102,7 @@ impl Storage {
         }
         let source = match source {
             Source::StandardImage => self.images.ensure(progress)?,
-            Source::Snapshot(id) => self.snapshot_root(id)?,
+            Source::Snapshot(id) => self.whole_snapshot(id)?,
         };
         let seat = self.seat_for(&label.id)?;
         self.clone_as(
@@ -128,14 +128,14 @@ impl Storage {
             verdict: Verdict::None,
             restore: Some(restore),
         };
-        self.clone_as(&self.snapshot_root(snapshot)?, &self.disk_at(facts, before.number + 1))
+        self.clone_as(&self.whole_snapshot(snapshot)?, &self.disk_at(facts, before.number + 1))
     }
 
     fn clone_as(&self, source: &Path, disk: &Disk) -> Result<()> {
         make_folder(&self.box_folder(&disk.facts.label.id))?;
         make_folder(&disk.folder)?;
         disk.save_facts()?;
-        btrfs::snapshot(source, &disk.folder, ROOT, btrfs::Access::Writable)
+        self.copy(source, &disk.folder, btrfs::Access::Writable)
     }
 
     fn seat_for(&self, id: &BoxId) -> Result<u16> {
@@ -162,32 +162,44 @@ impl Storage {
         others.retain(|folder| *folder != restored.folder);
         match keep {
             // No commit is needed: should an older disk come back, the newest is still the box's.
-            Survivor::Restored => others.iter().try_for_each(|folder| remove_labelled(folder)),
+            Survivor::Restored => self.discard(&others, || Ok(())),
             Survivor::Previous => {
                 ensure!(
                     others.iter().any(|folder| is_complete(folder).unwrap_or(false)),
                     "the box has no earlier disk"
                 );
-                remove_labelled(&restored.folder)?;
-                self.commit()
+                self.discard(std::slice::from_ref(&restored.folder), || self.commit())
             }
         }
     }
 
     pub fn remove_disks(&self, id: &BoxId) -> Result<()> {
-        list(&self.box_folder(id))?.iter().try_for_each(|folder| remove_labelled(folder))?;
-        if_present(fs::remove_dir(self.box_folder(id)))?;
-        self.commit()?;
+        self.discard(&list(&self.box_folder(id))?, || {
+            if_present(fs::remove_dir(self.box_folder(id)))?;
+            self.commit()
+        })?;
         self.seats.lock().remove(id);
         Ok(())
     }
 
-    /// A new subvolume has no limit of its own, so this runs at each start.
-    pub fn limit(&self, disk: &Disk, slack: Bytes) -> Result<()> {
-        if self.quotas.is_none() {
-            return Ok(());
+    /// Moves disks out of the way, and deletes them in the background after `then`: the kernel first
+    /// forgets each of their files that it has cached, which takes a second for a large box.
+    fn discard(&self, folders: &[PathBuf], then: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut moved = Vec::new();
+        for folder in folders {
+            let place = self.trash_folder();
+            // In a full pool only a deletion still works.
+            match fs::rename(folder, &place) {
+                Ok(()) => moved.push(place),
+                Err(_) => remove_labelled(folder)?,
+            }
         }
-        btrfs::limit(&disk.root, Bytes(disk.facts.label.size.disk().0 + slack.0))
-            .context("cannot set the box's disk limit")
+        let done = then();
+        std::thread::Builder::new().spawn(move || {
+            if let Err(error) = moved.iter().try_for_each(|folder| remove_labelled(folder)) {
+                tracing::warn!("a disk stays in the pool until the agent's next start: {error:#}");
+            }
+        })?;
+        done
     }
 }

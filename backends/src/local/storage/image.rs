@@ -43,12 +43,12 @@ impl Images {
         }
     }
 
-    /// Returns the image's subvolume.
+    /// Returns the folder around the image's subvolume.
     pub fn ensure(&self, progress: &Progress) -> Result<PathBuf> {
         let archive = self.settings.image_archive.as_ref();
         let image = self.folder.join(self.name());
         if is_complete(&image)? {
-            return Ok(image.join(ROOT));
+            return Ok(image);
         }
         progress.send_replace("Preparing the image, which happens once".to_owned());
         let _building = self.building.lock();
@@ -70,7 +70,7 @@ impl Images {
             rustix::fs::syncfs(File::open(&self.folder)?)?;
             fs::rename(&unfinished, &image)?;
         }
-        Ok(image.join(ROOT))
+        Ok(image)
     }
 }
 

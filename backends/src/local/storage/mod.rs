@@ -5,6 +5,7 @@
 //! boxes/<box>/<n>/root        the highest n is the box's disk; a restore adds the next
 //! snapshots/<snapshot>/root
 //! scratch/<random>/root       a disk that is being compared or unpacked
+//! trash/<random>/root         one that is about to be deleted
 //! incoming/<snapshot>         the bytes of a move, until it ends
 //! ```
 //!
@@ -18,7 +19,9 @@ mod id_map;
 mod image;
 mod pool_file;
 mod quota;
+mod sizes;
 mod snapshots;
+mod tree_search;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -40,6 +43,8 @@ pub use self::image::DEBIAN_KEYRING;
 use self::image::Images;
 use self::pool_file::PoolFile;
 use self::quota::Quotas;
+pub use self::sizes::Occasion;
+use self::sizes::Sizes;
 use super::Settings;
 use super::site::{self, Site};
 
@@ -55,6 +60,7 @@ pub struct Storage {
     file: Option<PoolFile>,
     /// `None` where the person's filesystem has them off.
     quotas: Option<Quotas>,
+    sizes: Sizes,
     pub images: Images,
     seats: Mutex<HashMap<BoxId, u16>>,
 }
@@ -67,10 +73,10 @@ impl Storage {
             Some(parent) => bind_own_folder(&parent.join(site::own_name(&site.install)), &pool)
                 .map(|()| None)?,
         };
-        for folder in ["images", "boxes", "snapshots", "scratch", "incoming"] {
+        for folder in ["images", "boxes", "snapshots", "scratch", "trash", "incoming"] {
             make_folder(&pool.join(folder))?;
         }
-        list(&pool.join("scratch"))?.iter().try_for_each(|folder| remove_labelled(folder))?;
+        passing_disks(&pool)?.iter().try_for_each(|folder| remove_labelled(folder))?;
         if !site::is_mount(&site.mapped_disks())? {
             id_map::mount(&pool.join("boxes"), &site.mapped_disks(), site.slot.root_id())
                 .context("cannot make the ID-mapped mount that boxes run on")?;
@@ -83,6 +89,7 @@ impl Storage {
             mapped_disks: site.mapped_disks(),
             file,
             quotas,
+            sizes: Sizes::default(),
             images,
             seats: Mutex::default(),
         };
@@ -115,15 +122,8 @@ impl Storage {
         self.file.as_ref().map_or(Ok(()), PoolFile::grow_ahead)
     }
 
-    /// Makes disk limits hold again. A filesystem of the person's is left to them.
-    pub fn mend_quotas(&self) -> Result<()> {
-        if self.file.is_some() && self.quotas.as_ref().is_some_and(Quotas::have_lost_count) {
-            tracing::info!(
-                "the kernel has lost count of the pool's quotas, so they are counted again"
-            );
-            Quotas::recount(&self.pool)?;
-        }
-        Ok(())
+    fn trash_folder(&self) -> PathBuf {
+        self.pool.join("trash").join(format!("{:016x}", rand::random::<u64>()))
     }
 
     /// Writes out every box's data.
@@ -133,13 +133,13 @@ impl Storage {
 
     /// Makes labels and removals durable, without waiting for any box's data.
     pub fn commit(&self) -> Result<()> {
-        btrfs::commit(&self.pool)
+        btrfs::commit(&self.pool).map(drop)
     }
+}
 
-    /// All that a subvolume holds, shared or not.
-    pub fn referenced(&self, subvolume: &Path) -> Option<Bytes> {
-        self.quotas.as_ref()?.referenced(subvolume).ok()
-    }
+/// Those that only a running agent has a use for.
+fn passing_disks(pool: &Path) -> Result<Vec<PathBuf>> {
+    Ok([list(&pool.join("scratch"))?, list(&pool.join("trash"))?].concat())
 }
 
 fn bind_own_folder(folder: &Path, pool: &Path) -> Result<()> {
@@ -156,7 +156,7 @@ pub fn remove_all(install: &InstallId, state: &Path, settings: &Settings) -> Res
     let Some(parent) = &settings.pool else { return pool_file::remove(state) };
     let pool = parent.join(site::own_name(install));
     let mut labelled = [list(&pool.join("images"))?, list(&pool.join("snapshots"))?].concat();
-    labelled.extend(list(&pool.join("scratch"))?);
+    labelled.extend(passing_disks(&pool)?);
     for folder in list(&pool.join("boxes"))? {
         labelled.extend(list(&folder)?);
     }
@@ -192,29 +192,34 @@ fn read_each<T>(
     for entry in list(folder)? {
         match read(&entry) {
             Ok(item) => found.extend(item),
-            Err(error) => unreadable.push(Unreadable {
-                id: entry.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-                why: format!("{error:#}"),
-            }),
+            Err(error) => unreadable
+                .push(Unreadable::of(entry.file_name().unwrap_or_default().display(), &error)),
         }
     }
     Ok((found, unreadable))
 }
 
 fn write_label(folder: &Path, label: &impl Serialize) -> Result<()> {
+    write_attribute(folder, LABEL_ATTRIBUTE, label)
+}
+
+fn read_label<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>> {
+    read_attribute(folder, LABEL_ATTRIBUTE)
+}
+
+fn write_attribute(folder: &Path, name: &str, value: &impl Serialize) -> Result<()> {
     let written = rustix::fs::setxattr(
         folder,
-        LABEL_ATTRIBUTE,
-        stored::encode(label)?.as_bytes(),
+        name,
+        stored::encode(value)?.as_bytes(),
         rustix::fs::XattrFlags::empty(),
     );
     written.map_err(std::io::Error::from).context("cannot write a label in the pool")
 }
 
-fn read_label<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>> {
+fn read_attribute<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
     let mut bytes = Vec::with_capacity(16 << 10);
-    match rustix::fs::getxattr(folder, LABEL_ATTRIBUTE, rustix::buffer::spare_capacity(&mut bytes))
-    {
+    match rustix::fs::getxattr(folder, name, rustix::buffer::spare_capacity(&mut bytes)) {
         Err(rustix::io::Errno::NODATA | rustix::io::Errno::NOENT) => Ok(None),
         read => read
             .map_err(Into::into)

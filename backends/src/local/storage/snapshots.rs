@@ -32,9 +32,14 @@ impl Storage {
         self.pool.join("snapshots").join(id.as_str())
     }
 
-    pub(super) fn snapshot_root(&self, id: &SnapshotId) -> Result<PathBuf> {
+    /// Its folder, if it is complete.
+    pub(super) fn whole_snapshot(&self, id: &SnapshotId) -> Result<PathBuf> {
         let folder = self.snapshot_folder(id);
-        Ok(is_complete(&folder)?.then(|| folder.join(ROOT)).ok_or_else(missing)?)
+        Ok(is_complete(&folder)?.then_some(folder).ok_or_else(missing)?)
+    }
+
+    pub(super) fn snapshot_root(&self, id: &SnapshotId) -> Result<PathBuf> {
+        Ok(self.whole_snapshot(id)?.join(ROOT))
     }
 
     /// The kernel refuses to delete a subvolume that it compares, so a delete waits for this lock.
@@ -61,12 +66,13 @@ impl Storage {
 
     fn describe(&self, folder: &Path) -> Result<Option<HeldSnapshot>> {
         let Some(SnapshotFacts { label, capture }) = read_label(folder)? else { return Ok(None) };
+        let complete = is_complete(folder)?;
         Ok(Some(HeldSnapshot {
             after: None,
             label,
             capture,
-            complete: is_complete(folder)?,
-            size: self.referenced(&folder.join(ROOT)),
+            complete,
+            size: complete.then(|| self.size_in(folder)).flatten(),
         }))
     }
 
@@ -82,7 +88,7 @@ impl Storage {
             let disk = self.disk(&label.source.id)?;
             make_folder(&folder)?;
             write_label(&folder, &SnapshotFacts { label, capture })?;
-            btrfs::snapshot(&disk.root, &folder, ROOT, btrfs::Access::ReadOnly)?;
+            self.copy(&disk.folder, &folder, btrfs::Access::ReadOnly)?;
         }
         Ok(self.describe(&folder)?.ok_or_else(missing)?)
     }

@@ -1,0 +1,235 @@
+//! How much each disk and snapshot holds, and disks' limits.
+//!
+//! With simple quotas a subvolume is not charged for what it inherits, and stays charged for what it
+//! deletes while a snapshot holds that. So its size is its last measure, plus what it has been charged
+//! since. The kernel's limit is set to match, and running boxes are measured again in the background.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bb_box_protocol::model::{BoxId, Bytes};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::quota::{Mode, Quotas};
+use super::{
+    Disk, ROOT, Storage, btrfs, make_folder, read_attribute, remove_labelled, tree_search,
+    write_attribute,
+};
+
+const ATTRIBUTE: &str = "user.bb-box.measure";
+
+/// With less room left, a box is measured before each command, so it finds what the last one freed.
+const NEARLY_FULL: Bytes = Bytes::mib(256);
+const LEAST_DRIFT: Bytes = Bytes::mib(16);
+/// A box that changes is measured this often, and sooner as it fills.
+const USUAL_PAUSE: Duration = Duration::from_secs(60);
+/// Many snapshots, such as checkpoints, are gone again by then.
+const SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
+/// Changes may join a transaction until btrfs commits it, which is within 30 s.
+const TRANSACTION_LIFE: Duration = Duration::from_secs(35);
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Measure {
+    held: u64,
+    charged: u64,
+    transaction: u64,
+}
+
+impl Measure {
+    fn held_when_charged(self, charged: u64) -> u64 {
+        self.held.saturating_add(charged).saturating_sub(self.charged)
+    }
+}
+
+/// Each measures a box for less cause than the one before.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// A command waits for it.
+    Command,
+    Look,
+    /// Any change is enough.
+    Turn,
+}
+
+#[derive(Default)]
+pub struct Sizes {
+    /// Keeps a limit from being set by a size that has just changed.
+    limiting: Mutex<()>,
+    /// The folders of snapshots whose size is inherited, oldest first.
+    unmeasured: Mutex<Vec<(Instant, PathBuf)>>,
+    pace: Mutex<Pace>,
+}
+
+#[derive(Default)]
+struct Pace {
+    /// The pool's newest transaction, and when it was first seen.
+    transaction: Option<(u64, Instant)>,
+    /// When each running box was last measured, and how long that took.
+    measured: HashMap<BoxId, (Instant, Duration)>,
+}
+
+impl Storage {
+    fn simple_quotas(&self) -> Option<&Quotas> {
+        self.quotas.as_ref().filter(|quotas| quotas.mode == Mode::Simple)
+    }
+
+    /// `still` holds what the folder's subvolume does, and does not change meanwhile.
+    fn measure(
+        &self,
+        quotas: &Quotas,
+        folder: &Path,
+        still: &Path,
+        transaction: u64,
+    ) -> Result<Measure> {
+        let charged = quotas.charged(&folder.join(ROOT))?;
+        let held = tree_search::bytes_held(&still.join(ROOT))?;
+        let measure = Measure { held, charged, transaction };
+        // A full pool must still start its boxes.
+        write_attribute(folder, ATTRIBUTE, &measure).ok();
+        Ok(measure)
+    }
+
+    fn measure_at_rest(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
+        self.measure(quotas, folder, folder, btrfs::commit(&self.pool)?)
+    }
+
+    /// What a box wrote during the walk would count twice, so a copy is walked.
+    fn measure_in_use(&self, quotas: &Quotas, folder: &Path) -> Result<()> {
+        let (alone, copy) = (File::open(folder)?, self.trash_folder());
+        alone.lock()?;
+        make_folder(&copy)?;
+        let measured = btrfs::newest_transaction(&self.pool).and_then(|transaction| {
+            btrfs::snapshot(&folder.join(ROOT), &copy, ROOT, btrfs::Access::ReadOnly)?;
+            self.measure(quotas, folder, &copy, transaction)
+        });
+        measured.and(remove_labelled(&copy))
+    }
+
+    fn last_measure(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
+        match quotas.mode {
+            Mode::Full => Ok(Measure::default()),
+            Mode::Simple => read_attribute(folder, ATTRIBUTE)?
+                .map_or_else(|| self.measure_at_rest(quotas, folder), Ok),
+        }
+    }
+
+    /// All that the subvolume in a folder holds, shared or not.
+    pub(super) fn size_in(&self, folder: &Path) -> Option<Bytes> {
+        let quotas = self.quotas.as_ref()?;
+        let measure = self.last_measure(quotas, folder).ok()?;
+        Some(Bytes(measure.held_when_charged(quotas.charged(&folder.join(ROOT)).ok()?)))
+    }
+
+    pub fn size_of(&self, disk: &Disk) -> Option<Bytes> {
+        self.size_in(&disk.folder)
+    }
+
+    /// Copies a subvolume from one labelled folder to another, with its size.
+    pub(super) fn copy(&self, from: &Path, to: &Path, access: btrfs::Access) -> Result<()> {
+        btrfs::snapshot(&from.join(ROOT), to, ROOT, access)?;
+        // Without this, the copy is measured when its size is first needed.
+        if let Some(Bytes(held)) = self.simple_quotas().and_then(|_| self.size_in(from)) {
+            write_attribute(to, ATTRIBUTE, &Measure { held, ..Measure::default() }).ok();
+            if access == btrfs::Access::ReadOnly {
+                self.sizes.unmeasured.lock().push((Instant::now(), to.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A new subvolume has no limit of its own, so this runs at each start.
+    pub fn limit(&self, id: &BoxId, slack: Option<Bytes>) -> Result<()> {
+        let Some(quotas) = &self.quotas else { return Ok(()) };
+        let _alone = self.sizes.limiting.lock();
+        let disk = self.disk(id)?;
+        let Measure { held, charged, .. } = self.last_measure(quotas, &disk.folder)?;
+        let mut most = disk.facts.label.size.disk().0.saturating_add(charged).saturating_sub(held);
+        if let Some(Bytes(slack)) = slack {
+            most = most.max(quotas.charged(&disk.root)?) + slack;
+        }
+        btrfs::limit(&disk.root, Bytes(most.max(1))).context("cannot set the box's disk limit")
+    }
+
+    /// Gives a box the room back of what it deleted while a snapshot holds it. Returns whether it was due.
+    pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<bool> {
+        let Some(quotas) = self.simple_quotas() else { return Ok(false) };
+        let disk = self.disk(id)?;
+        let last = self.last_measure(quotas, &disk.folder)?;
+        let charged = quotas.charged(&disk.root)? + quotas.reserved(&disk.root)?;
+        let room_beside = |held| disk.facts.label.size.disk().0.saturating_sub(held);
+        let is_nearly_full =
+            room_beside(last.held_when_charged(charged).max(last.held)) < NEARLY_FULL.0;
+        // Deleting a snapshot lowers the charge too, and the box must not gain by that.
+        let has_drifted =
+            charged.abs_diff(last.charged) > (room_beside(last.held) / 4).max(LEAST_DRIFT.0);
+        let is_due = match occasion {
+            Occasion::Command if !is_nearly_full => false,
+            Occasion::Look if !is_nearly_full => has_drifted,
+            _ => has_drifted || tree_search::has_changed_since(&disk.root, last.transaction)?,
+        };
+        if is_due {
+            self.measure_in_use(quotas, &disk.folder)?;
+            self.limit(id, None)?;
+        }
+        Ok(is_due)
+    }
+
+    /// Keeps the limits of the running boxes true. Measuring takes a tenth of the time at most.
+    pub fn tend_limits(&self, running: impl FnOnce() -> Vec<BoxId>) -> Result<()> {
+        let Some(quotas) = self.simple_quotas() else { return self.mend_quotas() };
+        let mut pace = self.sizes.pace.lock();
+        let newest = btrfs::newest_transaction(&self.pool)?;
+        pace.transaction.take_if(|(seen, _)| *seen != newest);
+        let (_, since) = *pace.transaction.get_or_insert((newest, Instant::now()));
+        if since.elapsed() > TRANSACTION_LIFE + USUAL_PAUSE {
+            return Ok(());
+        }
+        let running = running();
+        pace.measured.retain(|id, _| running.contains(id));
+        for id in &running {
+            let began = Instant::now();
+            let (at, took) = pace.measured.entry(id.clone()).or_insert((began, Duration::ZERO));
+            let occasion = match at.elapsed() {
+                pause if pause < *took * 10 => continue,
+                pause if pause < USUAL_PAUSE => Occasion::Look,
+                _ => Occasion::Turn,
+            };
+            // It fails for a box that has just been released.
+            if self.measure_if_due(id, occasion).unwrap_or(false) {
+                (*at, *took) = (Instant::now(), began.elapsed());
+            }
+        }
+        self.measure_a_snapshot(quotas);
+        Ok(())
+    }
+
+    fn measure_a_snapshot(&self, quotas: &Quotas) {
+        let mut unmeasured = self.sizes.unmeasured.lock();
+        unmeasured.retain(|(_, folder)| folder.exists());
+        if unmeasured.first().is_some_and(|(taken, _)| taken.elapsed() > SNAPSHOT_PAUSE) {
+            let (_, folder) = unmeasured.remove(0);
+            drop(unmeasured);
+            self.measure_at_rest(quotas, &folder).ok();
+        }
+    }
+
+    /// Makes full quotas count again. A filesystem of the person's is left to them.
+    fn mend_quotas(&self) -> Result<()> {
+        if self.file.is_some() && self.quotas.as_ref().is_some_and(Quotas::have_lost_count) {
+            tracing::info!(
+                "the kernel has lost count of the pool's quotas, so they are counted again"
+            );
+            Quotas::recount(&self.pool)?;
+        }
+        Ok(())
+    }
+
+    pub fn drop_unused_quota_groups(&self) -> Result<()> {
+        let own = self.quotas.as_ref().filter(|_| self.file.is_some());
+        own.map_or(Ok(()), |quotas| quotas.drop_unused_groups(&self.pool))
+    }
+}
