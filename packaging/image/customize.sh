@@ -38,6 +38,8 @@ systemctl set-default multi-user.target
 
 # Do now what systemd would otherwise do at each box's first boot.
 journalctl --update-catalog
+systemd-sysusers
+touch /etc/.updated /var/.updated
 
 mkdir -p /usr/share/bb-box
 date -u +%Y%m%dT%H%M%SZ >/usr/share/bb-box/apt-snapshot

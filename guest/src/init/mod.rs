@@ -1,6 +1,7 @@
 //! The first process of a container. Nothing of the box's own runs until the identity is decided and
 //! the agent admits the box; then this process becomes systemd.
 
+mod lean_boot;
 mod systemd;
 
 use std::io;

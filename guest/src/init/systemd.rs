@@ -64,6 +64,8 @@ pub fn prepare(root: &Root) -> Result<Command> {
         )?;
     }
 
+    super::lean_boot::prepare(root, UNITS)?;
+
     let sockets = EARLY_SOCKETS
         .iter()
         .filter(|socket| socket.is_enabled())
