@@ -123,12 +123,11 @@ impl Controller {
     pub async fn list_boxes(&self, caller: &Caller, call: ListBoxes) -> Result<Vec<BoxView>> {
         let owner = Owner::from(caller.thread_meant(call.thread.as_ref())?);
         let is_all = call.all || caller.thread().is_some();
-        let boxes = self.database.read(|records| caller.boxes(records))?;
-        Ok(boxes
-            .iter()
-            .filter(|record| is_all || record.label.owner == owner)
-            .map(|record| self.box_view_for(caller, record))
-            .collect())
+        let boxes = self.database.read(|records| match is_all {
+            true => caller.boxes(records),
+            false => records.live_boxes_of(&owner),
+        })?;
+        Ok(boxes.iter().map(|record| self.box_view_for(caller, record)).collect())
     }
 
     pub async fn show_box(&self, caller: &Caller, call: ShowBox) -> Result<BoxDetails> {
@@ -179,16 +178,14 @@ impl Controller {
         let thread = caller.thread_meant(call.thread.as_ref())?;
         self.database.read(|records| {
             let owner = Owner::from(thread.clone());
-            let owned = |boxes: Vec<BoxRecord>| {
-                boxes.into_iter().filter(|record| record.label.owner == owner).collect()
-            };
+            let is_owned = |record: &BoxRecord| record.label.owner == owner;
             let boxes = match call.r#box {
                 Some(name) => vec![caller.find_box(&BoxRef { name, thread }, None, records)?],
                 None if caller.thread().is_some() => caller.boxes(records)?,
                 None if call.all => records.all_boxes()?,
                 // A keep is mostly looked for after its box has gone.
-                None if call.kept => owned(records.all_boxes()?),
-                None => owned(records.live_boxes()?),
+                None if call.kept => records.all_boxes()?.into_iter().filter(is_owned).collect(),
+                None => records.live_boxes_of(&owner)?,
             };
             let mut views = Vec::new();
             for source in boxes.iter().filter(|source| !source.is_for_build()) {

@@ -13,7 +13,7 @@ use crate::records::BoxRecord;
 impl Controller {
     pub async fn show_config(&self, _: ShowConfig) -> Result<ConfigView> {
         let (config, hosts) = (self.config.current(), self.hosts.all());
-        let boxes = self.database.read(|records| records.live_boxes())?;
+        let boxes = self.database.read(|records| records.live_boxes_of(&Owner::Spare))?;
         let option = |(option, scope): (Setting, String)| OptionView {
             key: option.key_in(&scope),
             value: config.value(&option, &scope),
@@ -22,8 +22,7 @@ impl Controller {
             about: option.about.to_owned(),
         };
         let is_ready_spare = |record: &&BoxRecord| {
-            record.label.owner == Owner::Spare
-                && record.state == BoxState::Ready
+            record.state == BoxState::Ready
                 && record.label.image.as_ref().is_none_or(|image| image.name.is_standard())
         };
         let kind = |id: &str| KindView {

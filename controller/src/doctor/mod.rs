@@ -77,14 +77,7 @@ impl Controller {
     }
 
     async fn examine_records(&self) -> Result<Vec<Finding>> {
-        let (boxes, snapshots) = self.database.read(|records| {
-            let boxes = records.all_boxes()?;
-            let snapshots = boxes
-                .iter()
-                .map(|record| records.snapshots_of(record.id()))
-                .collect::<Result<Vec<_>>>()?;
-            Ok((boxes, snapshots))
-        })?;
+        let boxes = self.database.read(|records| records.all_boxes())?;
         let live = || boxes.iter().filter(|record| record.state != BoxState::Released);
         let mut findings = Vec::new();
         findings.extend(Check("boxes", "Boxes").lists(
@@ -116,13 +109,12 @@ impl Controller {
         ));
 
         let soon = rules::days_after(rules::utc_day(self.now().timestamp()), KEEP_NOTICE_DAYS);
-        let of_boxes = boxes
-            .iter()
-            .zip(&snapshots)
-            .filter(|(source, _)| !source.is_for_build())
-            .flat_map(|(source, own)| own.iter().map(move |snapshot| (source, snapshot)));
-        let problems =
-            of_boxes.filter_map(|(source, snapshot)| snapshot_problem(source, snapshot, soon));
+        let mut problems = Vec::new();
+        // Box by box, so that other calls get the records in between.
+        for source in boxes.iter().filter(|source| !source.is_for_build()) {
+            let own = self.database.read(|records| records.snapshots_of(source.id()))?;
+            problems.extend(own.iter().filter_map(|one| snapshot_problem(source, one, soon)));
+        }
         findings.extend(Check("snapshot-records", "Snapshot records").lists(
             CheckStatus::Warn,
             problems,

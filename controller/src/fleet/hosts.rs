@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 
 use crate::Controller;
 use crate::hosts::Host;
-use crate::records::{BoxRecord, Records};
+use crate::records::Records;
 
 const LONGEST_TOKEN_LIFE: u32 = 7 * 24 * 3600;
 
@@ -40,8 +40,7 @@ impl Controller {
 
     /// The members, and any host that the records name.
     pub(crate) fn known_hosts(&self) -> Result<BTreeSet<HostName>> {
-        let boxes = self.database.read(|records| records.live_boxes())?;
-        let mut names: BTreeSet<_> = boxes.into_iter().map(|record| record.host).collect();
+        let mut names = self.database.read(|records| records.hosts_with_live_boxes())?;
         names.extend(self.fleet.current().hosts.keys().cloned());
         names.extend(self.hosts.all().iter().map(|host| host.name.clone()));
         if names.is_empty() {
@@ -60,11 +59,10 @@ impl Controller {
 
     /// It asks no host, so a silent one cannot slow it.
     pub async fn list_hosts(&self, _: ListHosts) -> Result<Vec<HostDetails>> {
-        let boxes = self.database.read(|records| records.live_boxes())?;
-        Ok(self.known_hosts()?.iter().map(|name| self.host_details(name, &boxes)).collect())
+        self.known_hosts()?.iter().map(|name| self.host_details(name)).collect()
     }
 
-    fn host_details(&self, name: &HostName, boxes: &[BoxRecord]) -> HostDetails {
+    fn host_details(&self, name: &HostName) -> Result<HostDetails> {
         let member = self.fleet.current().hosts.get(name).cloned().unwrap_or_default();
         let host = self.hosts.if_online(name);
         let path = host.as_ref().and_then(|host| host.path());
@@ -74,11 +72,11 @@ impl Controller {
             (None, None) => HostState::Offline,
         };
         let backends = host.iter().flat_map(|host| host.backends()).map(|(id, _)| id);
-        HostDetails {
+        Ok(HostDetails {
             name: name.clone(),
             state,
             draining: member.draining,
-            boxes: boxes.iter().filter(|record| record.host == *name).count(),
+            boxes: self.database.read(|records| records.live_boxes_on(name))?.len(),
             backends: backends.collect(),
             version: host.as_ref().map(|host| host.hello.version.clone()),
             address: path.map(|(address, _)| address.ip().to_canonical()),
@@ -86,7 +84,7 @@ impl Controller {
             certificate_expires_at: member.certificate_expires_at(),
             last_seen_at: member.last_seen_at,
             problem: (state == HostState::Offline).then(|| self.hosts.why_away(name)),
-        }
+        })
     }
 
     pub async fn drain_host(&self, DrainHost { name, draining }: DrainHost) -> Result<HostDetails> {
@@ -97,7 +95,7 @@ impl Controller {
         })?;
         // Its spares go, and the other hosts make up for them.
         self.hosts.all().iter().for_each(|host| host.ask_for_sweep());
-        Ok(self.host_details(&name, &self.database.read(|records| records.live_boxes())?))
+        self.host_details(&name)
     }
 
     pub async fn remove_host(&self, RemoveHost { name, force }: RemoveHost) -> Result<HostRemoved> {
@@ -160,7 +158,7 @@ impl Controller {
                     self.now().timestamp(),
                 )?;
             }
-            for record in records.all_boxes()?.iter().filter(|record| record.host == *name) {
+            for record in &records.boxes_on(name)? {
                 records.forget_box(record.id())?;
             }
             Ok(forgotten)
@@ -171,7 +169,7 @@ impl Controller {
 /// In words, the boxes on a host, and the snapshots that are kept or have outlived their box.
 fn residents(name: &HostName, records: &Records) -> Result<Vec<String>> {
     let mut residents = Vec::new();
-    for record in records.all_boxes()?.iter().filter(|record| record.host == *name) {
+    for record in &records.boxes_on(name)? {
         let is_released = record.state == BoxState::Released;
         if is_released && record.is_for_build() {
             continue;

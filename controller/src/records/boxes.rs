@@ -1,5 +1,6 @@
 //! Box records.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
@@ -134,8 +135,8 @@ impl Records<'_> {
     pub fn save_box(&self, record: &BoxRecord) -> Result<()> {
         let BoxLabel { id, owner, name, .. } = &record.label;
         self.execute(
-            "INSERT INTO boxes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET owner = ?2, name = ?3, released = ?4, record = ?5",
-            (id.as_str(), owner_column(owner), name.as_str(), record.state == BoxState::Released, stored::encode(record)?),
+            "INSERT INTO boxes VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET owner = ?2, name = ?3, released = ?4, record = ?5, host = ?6",
+            (id.as_str(), owner_column(owner), name.as_str(), record.state == BoxState::Released, stored::encode(record)?, record.host.as_str()),
         )
     }
 
@@ -153,7 +154,32 @@ impl Records<'_> {
     }
 
     pub fn live_boxes(&self) -> Result<Vec<BoxRecord>> {
-        self.select("SELECT record FROM boxes WHERE NOT released ORDER BY rowid", [])
+        self.select("SELECT record FROM boxes WHERE released = 0 ORDER BY rowid", [])
+    }
+
+    /// Released ones too, oldest first.
+    pub fn boxes_on(&self, host: &HostName) -> Result<Vec<BoxRecord>> {
+        self.select("SELECT record FROM boxes WHERE host = ? ORDER BY rowid", [host.as_str()])
+    }
+
+    pub fn live_boxes_on(&self, host: &HostName) -> Result<Vec<BoxRecord>> {
+        self.select(
+            "SELECT record FROM boxes WHERE host = ? AND released = 0 ORDER BY rowid",
+            [host.as_str()],
+        )
+    }
+
+    pub fn live_boxes_of(&self, owner: &Owner) -> Result<Vec<BoxRecord>> {
+        self.select(
+            "SELECT record FROM boxes WHERE owner = ? AND NOT released ORDER BY rowid",
+            [owner_column(owner)],
+        )
+    }
+
+    pub fn hosts_with_live_boxes(&self) -> Result<BTreeSet<HostName>> {
+        let mut statement =
+            self.0.prepare_cached("SELECT DISTINCT host FROM boxes WHERE NOT released")?;
+        statement.query_and_then([], |row| Ok(row.get_ref(0)?.as_str()?.parse()?))?.collect()
     }
 
     /// The live box of this name first, then released ones from the newest.
@@ -173,7 +199,7 @@ impl Records<'_> {
 
     /// Whoever owns them.
     pub fn live_boxes_named(&self, name: &str) -> Result<Vec<BoxRecord>> {
-        self.select("SELECT record FROM boxes WHERE name = ? AND NOT released", [name])
+        self.select("SELECT record FROM boxes WHERE name = ? AND released = 0", [name])
     }
 
     /// An ID wins over a name. Of several boxes that have had a name the newest is meant, unless a

@@ -28,6 +28,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_records.sql"),
     include_str!("migrations/002_pictures.sql"),
     include_str!("migrations/003_images.sql"),
+    include_str!("migrations/004_box_hosts.sql"),
 ];
 
 pub struct Database {

@@ -120,7 +120,11 @@ impl NewBox {
             anyhow::bail!("the snapshot of a fork is not fork-safe");
         };
         let fork = cx.records.get_box(&self.label.id)?;
-        let others = rules::fork_check::neighbours(&fork, &cx.records.live_boxes()?, &self.kinds);
+        let others = rules::fork_check::neighbours(
+            &fork,
+            &cx.records.live_boxes_on(&fork.host)?,
+            &self.kinds,
+        );
         let problems = rules::fork_check::problems(&boot, fingerprints, &others);
         if problems.is_empty() {
             return Ok(Ok(()));

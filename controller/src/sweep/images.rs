@@ -27,10 +27,9 @@ pub fn clear_away(
     offer.slots = kept;
 
     let mut due = Vec::new();
-    for record in records.all_boxes()? {
-        let is_here = record.host == offer.host && record.backend == offer.backend;
+    for record in records.boxes_on(&offer.host)? {
         let is_busy = || operations.iter().flat_map(|it| it.boxes()).any(|id| id == record.id());
-        if !is_here || !record.is_for_build() || is_busy() {
+        if record.backend != offer.backend || !record.is_for_build() || is_busy() {
             continue;
         }
         if record.state != BoxState::Released {

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::{BoxRef, Change, OperationRequest, Upkeep};
-use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName};
+use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, Owner};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, OutsideRollback, Unreadable};
 use jiff::{SignedDuration, Timestamp};
@@ -151,7 +151,7 @@ impl Controller {
         due.extend(
             self.database.write(|records| images::clear_away(&mut offer, &config, now, records))?,
         );
-        let mut boxes = self.database.read(|records| records.live_boxes())?;
+        let mut boxes = self.database.read(|records| records.live_boxes_of(&Owner::Spare))?;
         // The spares of another host that is draining are on their way out.
         let fleet = self.fleet.current();
         boxes.retain(|record| record.host == host.name || fleet.takes_new_boxes(&record.host));
@@ -216,7 +216,7 @@ impl Controller {
             };
             records.forget_operations_ended_before(pass.now - MEMORY)?;
             let recorded = records
-                .all_boxes()?
+                .boxes_on(&host.name)?
                 .into_iter()
                 .filter(|record| pass.covers(record))
                 .map(|record| record.label.id);
@@ -236,10 +236,8 @@ impl Controller {
 
 fn oldest_to_give_way(offer: &Offer, records: &Records) -> Result<Option<SnapshotRecord>> {
     let mut snapshots = Vec::new();
-    for record in records
-        .all_boxes()?
-        .iter()
-        .filter(|record| record.host == offer.host && record.backend == offer.backend)
+    for record in
+        records.boxes_on(&offer.host)?.iter().filter(|record| record.backend == offer.backend)
     {
         snapshots.extend(records.snapshots_of(record.id())?);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::{Change, LogEntry, RevokeCredentials, Sweep};
-use bb_box_protocol::model::{BoxId, Failure, ThreadName};
+use bb_box_protocol::model::{BoxId, Failure, Owner, ThreadName};
 
 use crate::{Caller, Controller, rules};
 
@@ -41,10 +41,8 @@ impl Controller {
         for thread in ended {
             self.revoke_credentials(RevokeCredentials::Thread(thread.clone())).await?;
             self.database.write(|records| records.save_project(thread, None))?;
-            let boxes = self.database.read(|records| records.live_boxes())?;
-            for record in
-                boxes.into_iter().filter(|record| record.label.owner.thread() == Some(thread))
-            {
+            let owner = Owner::Thread(thread.clone());
+            for record in self.database.read(|records| records.live_boxes_of(&owner))? {
                 let released = self.release(record.id()).await;
                 failures.extend(
                     released.err().map(|error| Failure::from(error).during(record.label.name)),

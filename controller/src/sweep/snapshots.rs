@@ -50,10 +50,10 @@ impl Pass<'_> {
         }
         held.sort_by_key(|held| held.label.taken_at);
         for held in held {
-            if !self.records.may_report(self.host, &held.label)? {
+            let record = recorded.iter().find(|record| *record.id() == held.label.id);
+            if record.is_none() && !self.records.may_report(self.host, &held.label)? {
                 continue;
             }
-            let record = recorded.iter().find(|record| *record.id() == held.label.id);
             let mut found = SnapshotRecord::held(held, self.now);
             found.since = record
                 .filter(|record| record.state == found.state)

@@ -1,22 +1,21 @@
 //! Keeps as many spares as the configuration asks for.
 
 use bb_box_protocol::api::{AcquireRequest, BoxState};
-use bb_box_protocol::model::{BoxId, ImageName, Owner};
+use bb_box_protocol::model::{BoxId, ImageName};
 
 use crate::config::{Config, SPARES};
 use crate::records::BoxRecord;
 use crate::rules::images::Shelf;
 use crate::rules::{self, Offer};
 
-/// Returns this offer's spares that must go, and the ones to make on it. `boxes` are every host's.
+/// Returns this offer's spares that must go, and the ones to make on it. `spares` are every host's.
 pub fn adjust(
     offer: &Offer,
     config: &Config,
-    boxes: &[BoxRecord],
+    spares: &[BoxRecord],
 ) -> (Vec<BoxId>, Vec<AcquireRequest>) {
     let shelf = Shelf { offer, config };
     let is_here = |spare: &BoxRecord| spare.host == offer.host && spare.backend == offer.backend;
-    let spares = || boxes.iter().filter(|record| record.label.owner == Owner::Spare);
     let (mut kept, mut missing) = (Vec::new(), Vec::new());
     for kind in &offer.abilities.kinds {
         if offer.draining || rules::require_open(offer, config, kind).is_err() {
@@ -33,7 +32,8 @@ pub fn adjust(
                     && (&label.kind, &label.image.clone().unwrap_or_default().name) == (kind, &name)
                     && (!is_here(spare) || (label.size, &label.image) == (size, &image))
             };
-            let good: Vec<_> = spares().filter(is_good).take(wanted).map(BoxRecord::id).collect();
+            let good: Vec<_> =
+                spares.iter().filter(is_good).take(wanted).map(BoxRecord::id).collect();
             let request = AcquireRequest {
                 kind: Some(kind.clone()),
                 image: Some(name.to_string()),
@@ -49,5 +49,5 @@ pub fn adjust(
     let must_go = |spare: &&BoxRecord| {
         is_here(spare) && spare.state != BoxState::Releasing && !kept.contains(&spare.id())
     };
-    (spares().filter(must_go).map(|spare| spare.id().clone()).collect(), missing)
+    (spares.iter().filter(must_go).map(|spare| spare.id().clone()).collect(), missing)
 }
