@@ -1,10 +1,11 @@
 //! Keeps a QUIC connection to the controller. The agent always dials, so a host needs no open port.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::tls;
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::handshake;
@@ -13,6 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::Agent;
 use crate::enrol::Certificate;
+use crate::state::State;
 
 /// QUIC backs off within one attempt, so a fresh one finds a restarted controller sooner.
 const DIAL_DEADLINE: Duration = Duration::from_secs(2);
@@ -54,7 +56,7 @@ impl Dialled {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let endpoint = quinn::Endpoint::client((local, 0).into())?;
+        let endpoint = tls::endpoint(Default::default(), None, UdpSocket::bind((local, 0))?)?;
         let connection = endpoint.connect_with(config, address, tls::CONTROLLER_NAME)?.await?;
         Ok(Self { endpoint, connection })
     }
@@ -66,20 +68,21 @@ impl Dialled {
     }
 }
 
-/// Dials again and again, until `stop`.
-pub async fn stay_connected(
-    agent: &Arc<Agent>,
-    certificate: &Certificate,
-    stop: impl Future<Output = ()>,
-) {
-    let mut dialled = None;
-    tokio::select! {
-        () = keep_dialling(agent, certificate, &mut dialled) => {}
-        () = certificate.keep_fresh() => {}
-        () = stop => {}
-    }
-    if let Some(dialled) = dialled {
-        dialled.close("the agent stopped").await;
+impl Agent {
+    /// Dials the controller that the home is set up for, again and again until `stop`.
+    pub async fn serve(self, home: &Home, stop: impl Future<Output = ()>) -> Result<()> {
+        let (agent, state, mut dialled) = (Arc::new(self), State::of(home), None);
+        let setup = state.require_setup()?;
+        let certificate = Certificate::new(state, setup);
+        tokio::select! {
+            () = keep_dialling(&agent, &certificate, &mut dialled) => {}
+            () = certificate.keep_fresh() => {}
+            () = stop => {}
+        }
+        if let Some(dialled) = dialled {
+            dialled.close("the agent stopped").await;
+        }
+        Ok(())
     }
 }
 

@@ -15,11 +15,10 @@ use bb_box_protocol::host::token::{Purpose, Token};
 use bb_box_protocol::model::{Failure, Printable};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::enrol::Certificate;
 use crate::service::{Control, WITHOUT_SERVICE};
 pub use crate::setup::{StartOrder, require_not_joined};
 use crate::state::{Setup, State};
-use crate::{Agent, GUEST_PROGRAM, Journal, link, setup};
+use crate::{Agent, GUEST_PROGRAM, Journal, setup};
 
 /// Does BB Box's work on this host. Beside the controller, `bb-box up` starts it.
 #[derive(Parser)]
@@ -204,8 +203,6 @@ async fn run(home: &Home) -> Result<()> {
         }
     }
     let agent = Agent::new(journal, built_in)?.with_providers(&enrolment.install, &state.0).await?;
-    let agent = Arc::new(agent);
     daemon::announce(&Ok(()));
-    link::stay_connected(&agent, &Certificate::new(state, setup), stop_request).await;
-    Ok(())
+    agent.serve(home, stop_request).await
 }

@@ -41,12 +41,7 @@ pub fn endpoint(install: &Install, socket: UdpSocket) -> Result<quinn::Endpoint>
     let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
     // The default would not know an earlier run's connection IDs, and would stay silent.
     config.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::default()));
-    Ok(quinn::Endpoint::new(
-        config,
-        Some(install.controller.server_config()?),
-        socket,
-        Arc::new(quinn::TokioRuntime),
-    )?)
+    tls::endpoint(config, Some(install.controller.server_config()?), socket)
 }
 
 impl Listeners {

@@ -28,6 +28,10 @@ pub const HOST_SUFFIX: &str = ".host.bb-box";
 
 pub const ALPN: &[u8] = b"bb-box";
 
+/// Where the path allows, as loopback does, packets this large make streams several times cheaper.
+/// QUIC sends ten in one call, which must stay within 64 KiB.
+const LARGEST_PACKET: u16 = 6400;
+
 /// A connection that is closed with this code has a [`Failure`] in JSON as its reason.
 const REFUSAL_CODE: quinn::VarInt = quinn::VarInt::from_u32(1);
 
@@ -101,8 +105,11 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 
 /// `streams` is how many the other side may have open, which bounds what it can make this one hold.
 fn transport(streams: u32) -> Result<Arc<quinn::TransportConfig>> {
-    let mut transport = quinn::TransportConfig::default();
+    let (mut transport, mut discovery) =
+        (quinn::TransportConfig::default(), quinn::MtuDiscoveryConfig::default());
+    discovery.upper_bound(LARGEST_PACKET);
     transport
+        .mtu_discovery_config(Some(discovery))
         .keep_alive_interval(Some(Duration::from_secs(1)))
         .max_idle_timeout(Some(Duration::from_secs(10).try_into()?))
         .initial_rtt(Duration::from_millis(50))
@@ -110,6 +117,17 @@ fn transport(streams: u32) -> Result<Arc<quinn::TransportConfig>> {
         .max_concurrent_uni_streams(0u8.into())
         .datagram_receive_buffer_size(None);
     Ok(Arc::new(transport))
+}
+
+pub fn endpoint(
+    mut config: quinn::EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+    socket: std::net::UdpSocket,
+) -> Result<quinn::Endpoint> {
+    config.max_udp_payload_size(LARGEST_PACKET)?;
+    // The default holds three bursts, and drops the next. The system may grant less than this.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20).ok();
+    Ok(quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))?)
 }
 
 /// Both halves of a QUIC stream as one.

@@ -28,7 +28,7 @@ fn within_limit(length: u32) -> io::Result<u32> {
 }
 
 fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(invalid)?;
+    let mut frame = postcard::to_io(message, vec![0; 4]).map_err(invalid)?;
     let length = within_limit(u32::try_from(frame.len() - 4).unwrap_or(u32::MAX))?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(frame)
