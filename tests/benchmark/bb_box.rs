@@ -51,10 +51,3 @@ impl Contender for Rig {
         status["noDiskLimit"].is_null() && status["size"]["diskGib"] == DISK_GIB
     }
 }
-
-/// The resident memory of the `"controller"` or the `"agent"`, in bytes.
-pub fn resident_memory(rig: &Rig, daemon: &str) -> u32 {
-    let pid = rig.pid_of(daemon).unwrap().as_raw_nonzero();
-    let kib = crate::machine::field(&format!("/proc/{pid}/status"), "VmRSS");
-    kib.trim_end_matches(" kB").parse::<u32>().unwrap() * 1024
-}

@@ -20,7 +20,7 @@ fn main() {
         times[ROUNDS / 2]
     };
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/drafts");
-    let folders = std::env::args().skip(1).filter(|word| word != "--bench").map(Into::into);
+    let folders = std::env::args().skip(2).filter(|word| word != "--bench").map(Into::into);
     let mut folders: Vec<_> = folders.collect();
     if folders.is_empty() {
         let entries =

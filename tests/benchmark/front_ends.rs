@@ -1,4 +1,4 @@
-//! Times MCP against the API behind it, and the web page with 10,000 snapshots.
+//! Times each job through each interface, MCP against the API behind it, and the web page with 10,000 snapshots.
 
 use bb_box_protocol::model::{BoxId, SnapshotId};
 use bb_box_tests::Rig;
@@ -13,6 +13,7 @@ fn main() {
     let id = made["id"].as_str().unwrap();
     rig.succeeds(id, "systemctl is-system-running --wait");
     rig.run_javascript("benchmark/mcp.js");
+    rig.run_javascript("benchmark/interfaces.js");
 
     let taken =
         rig.json(&["snapshot", "take", id, "--name", "timed", "--note", "Before the upgrade."]);
@@ -30,7 +31,7 @@ fn copy_records(rig: &Rig, source: &str, snapshot: &str) {
         records
             .execute(
                 &format!(
-                    "INSERT INTO boxes SELECT ?2, ?3, ?3, 0, {renamed} FROM boxes WHERE id = ?1"
+                    "INSERT INTO boxes SELECT ?2, ?3, ?3, 0, {renamed}, host FROM boxes WHERE id = ?1"
                 ),
                 (source, id.as_str(), &name),
             )

@@ -28,19 +28,14 @@ pub type Times = BTreeMap<(Job, Until), Vec<Duration>>;
 const SNAPSHOT: &str = "clean";
 
 /// 200 files, 5 MB in all, which are still in the page cache when the job begins.
-const WRITE_WORK: &str =
+pub const WRITE_WORK: &str =
     "rm -rf work; mkdir work; head -c 5000000 /dev/urandom | split -b 25000 -a 3 - work/";
 
-/// 50,000 files, 1 GB in all.
-const WRITE_BULK: &str = "for n in {1..100}; do
-    mkdir -p bulk/$n; head -c 10000000 /dev/urandom | split -b 20000 -a 3 - bulk/$n/
-done";
-
-/// A digest of the work's bytes, and of the name and size of every file that the benchmark wrote.
-const DIGEST: &str = "{ cat work/*; find * -type f -printf '%p %s\\n' | sort; } | sha256sum";
+/// A digest of the work's bytes, and of the name and size of what lies near the top of the home.
+const DIGEST: &str = "{ cat work/*; find * -maxdepth 1 -printf '%p %s\\n' | sort; } | sha256sum";
 
 /// systemctl fails at once until the bus is up, and only then can it wait.
-const AWAIT_BOOT: &str = "for _ in {1..6000}; do
+pub const AWAIT_BOOT: &str = "for _ in {1..6000}; do
     if [[ -S /run/dbus/system_bus_socket ]]; then
         state=$(systemctl is-system-running --wait) || true
         [[ $state != running && $state != degraded ]] || exit 0
@@ -81,13 +76,6 @@ impl<'a> Lane<'a> {
             Job::Release => self.release(),
             Job::Delete => self.delete(),
         }
-    }
-
-    /// Gives the lane a large box to keep for all of its rounds.
-    pub fn acquire_large(&self) {
-        self.contender.acquire(&self.name);
-        self.contender.shell(&self.name, WRITE_BULK);
-        assert_eq!(self.contender.shell(&self.name, "find bulk -type f | wc -l"), "50000");
     }
 
     pub fn release_box(&self) {

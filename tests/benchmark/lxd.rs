@@ -78,7 +78,7 @@ impl Lxd {
         self.query("/1.0")["environment"]["server_version"].as_str().unwrap().to_owned()
     }
 
-    fn client(&self, arguments: &[&str]) -> Command {
+    pub fn client(&self, arguments: &[&str]) -> Command {
         let mut client = Command::new(self.unpacked.join("usr/bin/lxc"));
         client
             .args(arguments)

@@ -9,12 +9,13 @@ prefix=$2
 
 remove_cgroups() {
     local find=(find /sys/fs/cgroup -ignore_readdir_race -depth -type d)
-    # All of LXC shares this one, and makes it again when it needs it.
-    "${find[@]}" -name lxc.pivot -delete 2>/dev/null || true
+    # All of LXC shares this one, so it goes only if it came with this LXD.
+    [[ -n $had_pivot ]] || "${find[@]}" -name lxc.pivot -delete 2>/dev/null || true
     "${find[@]}" -path "*/lxc.*.$prefix*" -delete
 }
 
 if (($$ != 1)); then
+    had_pivot=$(find /sys/fs/cgroup -ignore_readdir_race -name lxc.pivot -print -quit)
     trap remove_cgroups EXIT
     unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
     exit

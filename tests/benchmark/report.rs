@@ -1,8 +1,9 @@
-//! The results as Markdown.
+//! The jobs' times as Markdown.
 
+use crate::figures::{Spread, verdict};
 use crate::jobs::{Job, Times, Until};
 
-fn title(job: Job, until: Until) -> String {
+pub fn title(job: Job, until: Until) -> String {
     let name = match job {
         Job::Acquire => "acquire",
         Job::Run => "run `true`",
@@ -19,41 +20,29 @@ fn title(job: Job, until: Until) -> String {
 }
 
 /// How many times faster than LXD the job should be.
-fn target(job: Job, until: Until) -> Option<f64> {
+fn target(job: Job, until: Until) -> f64 {
     match (job, until) {
-        (Job::Take | Job::Restore, Until::Done) => Some(4.0),
-        (Job::Fork | Job::Acquire, Until::Done) => Some(2.0),
-        _ => None,
+        (_, Until::BootOver) => 2.5,
+        (Job::Take | Job::Acquire, _) => 10.0,
+        (Job::Restore, _) => 8.0,
+        (Job::Fork, _) => 4.0,
+        (Job::Run | Job::Release | Job::Delete, _) => 5.0,
     }
 }
 
-/// The median in milliseconds, and its cell with the range.
-fn summarise(times: &Times, row: (Job, Until)) -> Option<(f64, String)> {
-    let mut sorted: Vec<_> = times.get(&row)?.iter().map(|time| time.as_secs_f64() * 1e3).collect();
-    sorted.sort_by(f64::total_cmp);
-    let last = sorted.len() - 1;
-    let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
-    Some((median, format!("{median:.0} ({:.0}–{:.0})", sorted[0], sorted[last])))
-}
-
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "**missed**" }
-}
-
-pub fn print_times(bb_box: &Times, lxd: &Times, large: &Times) {
-    println!("| Job | BB Box | LXD | Times faster | Target | BB Box, large box |");
-    println!("|---|--:|--:|--:|---|--:|");
+pub fn print_times(bb_box: &Times, lxd: &Times, floor: &Times) {
+    println!("| Job | BB Box | LXD | Times faster | Target | Raw primitives | Times those |");
+    println!("|---|--:|--:|--:|---|--:|--:|");
     for &row @ (job, until) in bb_box.keys() {
-        let [(ours, our_cell), (theirs, their_cell)] =
-            [bb_box, lxd].map(|times| summarise(times, row).unwrap());
-        let ratio = theirs / ours;
-        let target =
-            target(job, until).map(|least| format!("{least}x, {}", verdict(ratio >= least)));
+        let [ours, theirs] = [bb_box, lxd].map(|times| Spread::of(&times[&row]));
+        let (ratio, least) = (theirs.median / ours.median, target(job, until));
+        let raw = floor.get(&row).map(|times| Spread::of(times));
+        let raw = raw.map(|raw| format!("{raw} | {:.1}x", ours.median / raw.median));
         println!(
-            "| {} | {our_cell} | {their_cell} | {ratio:.1}x | {} | {} |",
+            "| {} | {ours} | {theirs} | {ratio:.1}x | {least}x, {} | {} |",
             title(job, until),
-            target.unwrap_or_default(),
-            summarise(large, row).unwrap_or_default().1,
+            verdict(ratio >= least),
+            raw.as_deref().unwrap_or("|"),
         );
     }
 }
@@ -65,18 +54,16 @@ pub fn print_overhead(bb_box: &Times, needed: &Times, least: &Times) {
     );
     println!("|---|--:|--:|--:|---|--:|");
     for &row @ (job, until) in bb_box.keys() {
-        let [(ours, our_cell), (bare, bare_cell), (_, least_cell)] =
-            [bb_box, needed, least].map(|times| summarise(times, row).unwrap());
-        let (title, ratio) = (title(job, until), ours / bare);
+        let [ours, bare, least] = [bb_box, needed, least].map(|times| Spread::of(&times[&row]));
+        let (title, ratio) = (title(job, until), ours.median / bare.median);
         println!(
-            "| {title} | {our_cell} | {bare_cell} | {ratio:.2}x | {} | {least_cell} |",
+            "| {title} | {ours} | {bare} | {ratio:.2}x | {} | {least} |",
             verdict(ratio <= TARGET)
         );
     }
 }
 
-pub fn print_memory(daemon: &str, bytes: u32, limit_mb: f64) {
-    let megabytes = f64::from(bytes) / 1e6;
+pub fn print_memory(daemon: &str, megabytes: f64, limit_mb: f64) {
     let verdict = verdict(megabytes < limit_mb);
     println!(
         "- The idle {daemon} holds {megabytes:.1} MB (target: under {limit_mb} MB, {verdict})."

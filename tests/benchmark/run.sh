@@ -1,6 +1,7 @@
 #!/bin/bash
-# Times BB Box beside LXD, and prints the results as Markdown. See docs/performance.md.
-# Usage: run.sh [docker | far-host | contents-speed | front_ends | images | draft]
+# Times a release build of BB Box, and prints the results as Markdown. See docs/performance.md.
+# Usage: run.sh [lxd | streams | growth | boxes | hosts | soak | docker | front_ends | far-host |
+#                contents-speed | images | draft | tart-overhead | proxmox-benchmark]
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
@@ -25,11 +26,12 @@ unpack_lxd() (
     mv "$folder.new" "$folder"
 )
 
-BB_BOX_BENCH_LXD=$(readlink -m "${CARGO_TARGET_DIR:-target}/lxd")
-export BB_BOX_BENCH_LXD
-mkdir -p "$(dirname "$BB_BOX_BENCH_LXD")"
-[[ -d $BB_BOX_BENCH_LXD || -n ${1:-} ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
+what=${1:-lxd}
+target=$(readlink -m "${CARGO_TARGET_DIR:-target}")
+export BB_BOX_BENCH_LXD=$target/lxd BB_BOX_TEST_PROGRAMS=$target/release
+[[ $what != @(lxd|streams) || -d $BB_BOX_BENCH_LXD ]] || unpack_lxd "$BB_BOX_BENCH_LXD"
 
 cargo build --locked --release --package bb-box
-[[ ${1:-docker} == docker ]] && bench=benchmark || bench=$1
-cargo_as_root bench --locked --package bb-box-tests --bench "$bench" -- "$@"
+# What holds the stopwatch shares the tests' build.
+[[ $what == @(lxd|streams|growth|boxes|hosts|soak|docker) ]] && bench=benchmark || bench=$what
+cargo_as_root bench --locked --profile dev --workspace --bench "$bench" -- "$what" "${@:2}"

@@ -22,6 +22,6 @@ export function send(url, headers, body) {
       resolve({ text, headers: response.headers });
     })
       .on("error", reject)
-      .end(body && JSON.stringify(body));
+      .end(typeof body === "object" ? JSON.stringify(body) : body);
   });
 }

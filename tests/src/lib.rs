@@ -16,7 +16,7 @@ pub use docker::DockerDaemon;
 pub use guest::{Machine, StandInGuest};
 pub use host::Host;
 pub use network::{Namespace, enter_own_network};
-pub use process::{Background, Call, tool};
+pub use process::{Background, Call, panic_at_next_call_if_interrupted, tool};
 pub use rig::{Rig, program, test_image};
 
 /// Waits until the condition holds, and fails with `what` if it never does.

@@ -2,14 +2,25 @@
 
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::wait_until;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(300);
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// So that Ctrl-C unwinds, and all that was made is removed.
+pub fn panic_at_next_call_if_interrupted() {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED)).unwrap();
+    }
+}
 
 /// How a program ended.
 #[derive(Debug)]
@@ -22,6 +33,10 @@ pub struct Call {
 impl Call {
     #[track_caller]
     pub fn of(command: &mut Command) -> Self {
+        assert!(
+            !INTERRUPTED.swap(false, Ordering::Relaxed) || std::thread::panicking(),
+            "interrupted"
+        );
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let pid = Pid::from_child(&child);
         let (ended, end) = mpsc::channel();

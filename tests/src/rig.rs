@@ -8,14 +8,12 @@ use serde_json::Value;
 
 use crate::{Call, enter_own_network, wait_until};
 
-/// One of the product's programs, from `BB_BOX_TEST_PROGRAMS` or the running test's own build.
+/// One of the product's programs or a stand-in, from `BB_BOX_TEST_PROGRAMS` or the running test's own build.
 pub fn program(name: &str) -> PathBuf {
-    if let Some(folder) = std::env::var_os("BB_BOX_TEST_PROGRAMS") {
-        return Path::new(&folder).join(name);
-    }
-    let test = std::env::current_exe().unwrap();
-    let found =
-        test.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.exists());
+    let (given, test) =
+        (std::env::var_os("BB_BOX_TEST_PROGRAMS"), std::env::current_exe().unwrap());
+    let folders = given.iter().map(Path::new).chain(test.ancestors().skip(1).take(2));
+    let found = folders.map(|folder| folder.join(name)).find(|path| path.exists());
     found.unwrap_or_else(|| panic!("{name} is not built: run the tests through tests/run.sh"))
 }
 

@@ -1,0 +1,50 @@
+//! What a rig's controller and agent use of the machine.
+
+use std::fs;
+use std::time::Duration;
+
+use bb_box_tests::Rig;
+
+use crate::figures::verdict;
+use crate::machine;
+
+pub const DAEMONS: [&str; 2] = ["controller", "agent"];
+
+/// Long enough for the pool's last transaction to end, after which the agent has less to look at.
+const SETTLING: Duration = Duration::from_secs(100);
+const IDLE_TIME: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_millis(10);
+const MOST_IDLE_PERCENT: f64 = 0.1;
+
+fn folder(rig: &Rig, daemon: &str) -> String {
+    format!("/proc/{}", rig.pid_of(daemon).unwrap().as_raw_nonzero())
+}
+
+/// `key` is VmRSS for the resident memory now, or VmHWM for the most so far.
+pub fn megabytes(rig: &Rig, daemon: &str, key: &str) -> f64 {
+    machine::megabytes(&format!("{}/status", folder(rig, daemon)), key)
+}
+
+pub fn open_files(rig: &Rig, daemon: &str) -> usize {
+    fs::read_dir(folder(rig, daemon) + "/fd").unwrap().count()
+}
+
+fn processor_time(rig: &Rig, daemon: &str) -> Duration {
+    let status = fs::read_to_string(folder(rig, daemon) + "/stat").unwrap();
+    let user_and_system = status.split(' ').skip(13).take(2);
+    TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum()
+}
+
+pub fn print_idle(rig: &Rig, circumstances: &str) {
+    std::thread::sleep(SETTLING);
+    let before = DAEMONS.map(|daemon| processor_time(rig, daemon));
+    std::thread::sleep(IDLE_TIME);
+    for (daemon, before) in DAEMONS.into_iter().zip(before) {
+        let percent = (processor_time(rig, daemon) - before).div_duration_f64(IDLE_TIME) * 100.0;
+        println!(
+            "- Idle {circumstances}, the {daemon} holds {:.1} MB and uses {percent:.2}% of a core (target: under {MOST_IDLE_PERCENT}%, {}).",
+            megabytes(rig, daemon, "VmRSS"),
+            verdict(percent < MOST_IDLE_PERCENT)
+        );
+    }
+}
