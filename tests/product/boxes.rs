@@ -20,6 +20,7 @@ fn a_box_is_a_whole_machine_whose_root_is_not_the_hosts() {
         a_box_cannot_make_a_subvolume,
         sshd_answers_with_the_boxs_own_key,
         a_stop_shuts_services_down_and_a_start_brings_the_same_box_back,
+        a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal,
         a_box_that_powers_itself_off_stays_off,
         a_box_that_reboots_comes_back,
         boxes_outlive_both_daemons,
@@ -31,6 +32,18 @@ fn a_box_is_a_whole_machine_whose_root_is_not_the_hosts() {
 
 fn systemd_boots_with_no_failed_unit(rig: &Rig) {
     rig.run("one", "systemctl is-system-running --wait || { systemctl --failed; false; }");
+}
+
+fn a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal(rig: &Rig) {
+    let is_active = "systemctl is-system-running --wait; systemctl is-active systemd-sysctl";
+    assert!(!rig.succeeds("one", is_active));
+    rig.run("one", "echo net.ipv4.ip_default_ttl=77 | sudo tee --append /etc/sysctl.conf");
+    rig.run("one", "echo from the last boot | systemd-cat; sudo journalctl --sync");
+    rig.ok(&["stop", "one"]);
+    rig.ok(&["start", "one"]);
+    rig.run("one", is_active);
+    assert_eq!(rig.run("one", "cat /proc/sys/net/ipv4/ip_default_ttl"), "77");
+    rig.run("one", "sudo journalctl | grep 'from the last boot'");
 }
 
 fn root_is_not_the_hosts_root(rig: &Rig) {

@@ -36,8 +36,29 @@ pub fn prepare(root: &Root, units: &str) -> Result<()> {
     }
     // The disk is writable from the start, so the journal can go straight to it.
     root.write("/run/systemd/journal/flushed", "", Style::EACH_BOOT)?;
-    for (target, service) in SERVICES {
+    let sysctl = ("sysinit", "systemd-sysctl");
+    let sysctl = (!sets_kernel_options(root).unwrap_or(true)).then_some(sysctl);
+    for (target, service) in SERVICES.into_iter().chain(sysctl) {
         root.link(format!("{units}/{target}.target.wants/{service}.service"), "/dev/null")?;
     }
     Ok(())
+}
+
+/// Other than Debian's own, which only the host can set.
+fn sets_kernel_options(root: &Root) -> Result<bool> {
+    for folder in ["/etc/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d"] {
+        for file in
+            root.list(folder)?.iter().filter(|file| file.extension() == Some("conf".as_ref()))
+        {
+            let is_idle = |line: &str| {
+                let starts = ["#", ";", "fs.protected_", "kernel.pid_max"];
+                line.is_empty() || starts.iter().any(|start| line.starts_with(start))
+            };
+            let file = root.link_target(file)?.unwrap_or_else(|| file.clone());
+            if !root.read_text(file)?.unwrap_or_default().lines().map(str::trim).all(is_idle) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
