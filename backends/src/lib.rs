@@ -31,7 +31,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
-    Abilities, BoxId, BoxLabel, Capture, ForkSafety, OperationId, Room, SnapshotId, SnapshotLabel,
+    Abilities, BoxId, BoxLabel, Capture, Failure, ForkSafety, OperationId, Room, SnapshotId,
+    SnapshotLabel,
 };
 use bb_box_protocol::wire::command::{
     Admission, Boot, HeldCopy, HeldSnapshot, Source, StopManner, Survivor,
@@ -139,6 +140,10 @@ pub trait Snapshots: Send + Sync {
     async fn hold(&self, _label: &SnapshotLabel, _progress: &Progress) -> Result<HeldCopy> {
         anyhow::bail!("this backend makes no held copies")
     }
+}
+
+fn not_running() -> Failure {
+    Failure::refused("the box is not running", "Start it with `bb-box start`.")
 }
 
 /// Runs work that may wait on a disk, so that it delays no other box.

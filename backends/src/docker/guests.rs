@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, Failure, ForkSafety, Size};
+use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, ForkSafety, Size};
 use bb_box_protocol::wire::command::{Admission, Boot, Source, StopManner};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, Power, Unreadable, Usage};
@@ -23,8 +23,6 @@ use crate::replace::{self, Found};
 use crate::{Guests, Progress};
 
 const VERDICT_DEADLINE: Duration = Duration::from_secs(10);
-/// A box that hangs must not hold up its stop or its snapshot for long.
-const READING_DEADLINE: Duration = Duration::from_secs(15);
 /// Longer than the box's first process waits for the others.
 const SHUTDOWN_SECONDS: i32 = 15;
 
@@ -61,11 +59,7 @@ impl Docker {
             let mark = self.boot_mark(&found.guest).await?.unwrap_or_default();
             return Ok(self.notes.of_guest(&found.name)?.fork_safety_after(&mark));
         }
-        let exec = self.exec(found);
-        let inside = Inside::new(&self.program, &exec);
-        let why = "it did not answer when its identity was to be read".to_owned();
-        let read = tokio::time::timeout(READING_DEADLINE, inside.fork_safety()).await;
-        read.unwrap_or(Ok(ForkSafety::Unsafe { why }))
+        Inside::new(&self.program, &self.exec(found)).fork_safety_in_time().await
     }
 
     pub(super) async fn list_guests(&self, inventory: &mut Inventory) -> Result<()> {
@@ -87,9 +81,7 @@ impl Docker {
             });
             match described {
                 Ok(guest) => inventory.guests.push(guest),
-                Err(error) => inventory
-                    .unreadable
-                    .push(Unreadable { id: name.id.to_string(), why: format!("{error:#}") }),
+                Err(error) => inventory.unreadable.push(Unreadable::of(&name.id, &error)),
             }
         }
         Ok(())
@@ -206,13 +198,7 @@ impl Guests for Docker {
 
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
         let found = self.container_of(id).await?;
-        if !found.guest.runs {
-            return Err(Failure::refused(
-                "the box is not running",
-                "Start it with `bb-box start`.",
-            )
-            .into());
-        }
+        ensure!(found.guest.runs, crate::not_running());
         Inside::new(&self.program, &self.exec(&found)).open(session).await
     }
 }

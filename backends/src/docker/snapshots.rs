@@ -88,9 +88,7 @@ impl Docker {
         for (id, labels, complete) in found {
             match async { self.held(saved_in(&labels)?, complete).await }.await {
                 Ok(held) => inventory.snapshots.push(held),
-                Err(error) => {
-                    inventory.unreadable.push(Unreadable { id, why: format!("{error:#}") })
-                }
+                Err(error) => inventory.unreadable.push(Unreadable::of(id, &error)),
             }
         }
         Ok(())

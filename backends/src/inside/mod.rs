@@ -138,6 +138,19 @@ impl<'a> Inside<'a> {
         Ok(ForkSafety::Unsafe { why: format!("its identity could not be read: {why}") })
     }
 
+    /// A guest that hangs holds this up for [`LAST_READ_DEADLINE`] at most.
+    pub async fn fork_safety_in_time(&self) -> Result<ForkSafety> {
+        let why = "it did not answer when its identity was to be read".to_owned();
+        let read = tokio::time::timeout(LAST_READ_DEADLINE, self.fork_safety()).await;
+        read.unwrap_or(Ok(ForkSafety::Unsafe { why }))
+    }
+
+    /// For a guest that is about to be suspended. Returns why its writes were not flushed.
+    pub async fn last_flush(&self) -> Option<String> {
+        let flushed = within(LAST_READ_DEADLINE, self.flush()).await.flatten();
+        flushed.err().map(|error| guest_client::clip(&format!("at its stop, {error:#}")))
+    }
+
     pub async fn flush(&self) -> Result<()> {
         self.call(|| Request::Flush, CALL_DEADLINE).await.map(drop)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use bb_box_guest::identity;
-use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, Failure, Verdict};
+use bb_box_protocol::model::{BoxId, BoxLabel, Bytes, Verdict};
 use bb_box_protocol::wire::command::{Admission, Boot, Source, StopManner};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::guest::{Reply, Request};
@@ -77,9 +77,7 @@ impl Local {
     }
 
     fn container_of(&self, id: &BoxId) -> Result<Arc<Container>> {
-        let stopped =
-            || Failure::refused("the box is not running", "Start it with `bb-box start`.");
-        Ok(self.containers.running(id).ok_or_else(stopped)?)
+        Ok(self.containers.running(id).ok_or_else(crate::not_running)?)
     }
 }
 

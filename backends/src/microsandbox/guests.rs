@@ -134,10 +134,7 @@ impl Guests for Microsandbox {
 
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
         let guest = self.guest(id).await?.guest;
-        ensure!(
-            guest.runs(),
-            Failure::refused("the box is not running", "Start it with `bb-box start`.")
-        );
+        ensure!(guest.runs(), crate::not_running());
         Inside::new(&self.program, &self.msb.exec(&guest.name)).open(session).await
     }
 }

@@ -1,8 +1,6 @@
 //! The life of a box. `onboot` is on only while a box has been admitted and not stopped, so a node's
 //! restart starts neither a stopped box nor a fork that was never checked.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bb_box_protocol::model::{BoxId, BoxLabel, Failure, ForkSafety, Owner};
@@ -19,11 +17,8 @@ use super::memo::Memo;
 use super::reach::BOOT_DEADLINE;
 use super::settings::Flavor;
 use super::{Proxmox, Site};
-use crate::inside::{Inside, Start, Started};
-use crate::{Guests, Progress};
-
-/// A box that hangs must still stop, and be saved.
-const READ_DEADLINE: Duration = Duration::from_secs(10);
+use crate::inside::{Inside, LAST_READ_DEADLINE, Start, Started};
+use crate::{Guests, Progress, not_running};
 
 impl Site {
     async fn clone_for(
@@ -62,11 +57,7 @@ impl Site {
     }
 
     pub(super) async fn read_fork_safety(&self, guest: &Guest) -> Result<ForkSafety> {
-        let exec = self.exec(guest)?;
-        let read =
-            tokio::time::timeout(READ_DEADLINE, Inside::new(&self.program, &exec).fork_safety())
-                .await;
-        read.unwrap_or(Ok(ForkSafety::Unsafe { why: "it did not answer".to_owned() }))
+        Inside::new(&self.program, &self.exec(guest)?).fork_safety_in_time().await
     }
 
     /// A box that was admitted most likely runs, and asking Proxmox first would slow each command.
@@ -184,7 +175,7 @@ impl Guests for Proxmox {
         };
         if verb == "suspend" {
             // So that the disk is whole without the memory, which a restore drops.
-            tokio::time::timeout(READ_DEADLINE, self.flush(id)).await.ok();
+            tokio::time::timeout(LAST_READ_DEADLINE, self.flush(id)).await.ok();
         }
         site.switch(&guest, verb).await?;
         site.note(id, &Memo::Stopped(safety))
@@ -244,10 +235,8 @@ impl Guests for Proxmox {
 
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
         let (site, guest) = (&self.site, self.site.box_guest(id)?);
-        let stopped =
-            || Failure::refused("the box is not running", "Start it with `bb-box start`.");
-        anyhow::ensure!(site.is_worth_trying(id, &guest).await?, stopped());
+        anyhow::ensure!(site.is_worth_trying(id, &guest).await?, not_running());
         let opened = Inside::new(&site.program, &site.exec(&guest)?).open(session).await;
-        Ok(site.unless_stopped(&guest, opened).await?.ok_or_else(stopped)?)
+        Ok(site.unless_stopped(&guest, opened).await?.ok_or_else(not_running)?)
     }
 }

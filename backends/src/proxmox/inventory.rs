@@ -31,7 +31,7 @@ impl Site {
             let Role::Box(id) = role else { continue };
             match self.describe(id, guest, running.get(&guest.vmid.into())) {
                 Ok(held) => inventory.guests.push(held),
-                Err(error) => inventory.unreadable.push(unreadable(id, &error)),
+                Err(error) => inventory.unreadable.push(Unreadable::of(id, &error)),
             }
             for (name, section) in &guest.snapshots {
                 let Some(id) = labels::snapshot_id(name) else { continue };
@@ -95,10 +95,6 @@ impl Site {
 fn add(inventory: &mut Inventory, id: impl ToString, read: Result<HeldSnapshot>) {
     match read {
         Ok(held) => inventory.snapshots.push(held),
-        Err(error) => inventory.unreadable.push(unreadable(id, &error)),
+        Err(error) => inventory.unreadable.push(Unreadable::of(id, &error)),
     }
-}
-
-fn unreadable(id: impl ToString, error: &anyhow::Error) -> Unreadable {
-    Unreadable { id: id.to_string(), why: format!("{error:#}") }
 }

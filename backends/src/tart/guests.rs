@@ -222,13 +222,7 @@ impl Guests for Tart {
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
         // A take suspends the VM for some seconds, and a command waits that out.
         let (vm, os) = self.mac.hold(id).await.map(|held| (held.vm, held.os))?;
-        if !vm.is_up()? {
-            return Err(Failure::refused(
-                "the box is not running",
-                "Start it with `bb-box start`.",
-            )
-            .into());
-        }
+        anyhow::ensure!(vm.is_up()?, crate::not_running());
         self.mac.inside(os, &self.mac.tools.exec(&vm)).open(session).await
     }
 }

@@ -329,9 +329,7 @@ fn read_each<Id: ToString, T>(
     for id in ids {
         match read(&id) {
             Ok(one) => found.extend(one),
-            Err(error) => {
-                unreadable.push(Unreadable { id: id.to_string(), why: format!("{error:#}") })
-            }
+            Err(error) => unreadable.push(Unreadable::of(id, &error)),
         }
     }
     (found, unreadable)
