@@ -31,7 +31,7 @@ pub async fn perform(
                 Flush::First => flush(backend, id).await.err().map(|error| format!("{error:#}")),
                 Flush::Earlier { unflushed } => unflushed.clone(),
             };
-            let capture = Capture { unflushed, fork_safety: backend.fork_safety(id).await? };
+            let capture = Capture::new(unflushed, backend.fork_safety(id).await?);
             return Ok(Done::Taken(Box::new(backend.take(label, capture, progress).await?)));
         }
         Command::Hold { label } => {

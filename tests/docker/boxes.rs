@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use bb_box_tests::{Background, Call, DockerDaemon, Rig, cases, wait_until};
 
+use crate::extras::marks_and_attributes_outlast_a_restore_an_undo_and_a_fork;
 use crate::{daemon, holdings, images};
 
 /// The rig goes first, as its purge needs the daemon.
@@ -60,6 +61,7 @@ fn a_box_on_docker_is_saved_restored_forked_and_kept() {
         a_restore_leaves_one_container_and_can_be_undone,
         a_stopped_box_outlives_the_snapshot_that_it_came_from,
         a_kept_snapshot_outlives_its_box_and_the_records,
+        marks_and_attributes_outlast_a_restore_an_undo_and_a_fork,
         a_purge_leaves_only_what_is_the_persons,
     };
 }

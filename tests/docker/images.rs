@@ -13,7 +13,7 @@ pub const SMALL: &str = "small";
 const PACK: &str = r#"cd "$1"; mkdir -p root/{etc/ssh,home/box,tmp,usr/local/bin,var/log}; cd root
 printf 'root:x:0:0::/root:/bin/bash\nbox:x:1000:1000::/home/box:/bin/bash\n' >etc/passwd
 chown 1000:1000 home/box
-programs=(/bin/{bash,sh,cat,cp,grep,head,id,sleep,timeout,uname})
+programs=(/bin/{bash,sh,cat,cp,grep,head,id,ln,mkdir,rm,sleep,tar,timeout,uname})
 cp --parents --dereference "${programs[@]}" $(ldd "${programs[@]}" | grep -o '/[^ ]* ' | sort -u) .
 tar -cf ../small.tar ."#;
 

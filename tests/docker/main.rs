@@ -1,6 +1,7 @@
 //! The `docker` backend, on a real daemon that each test starts for itself.
 
 mod boxes;
+mod extras;
 mod images;
 mod inner_docker;
 

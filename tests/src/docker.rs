@@ -11,12 +11,13 @@ const START: &str = r#"for folder in /run /opt /etc/docker; do
     [ ! -d $folder ] || mount -t tmpfs tmpfs $folder
 done
 exec tini -- dockerd --host "unix://$1/socket" --data-root "$1/data" --bridge none \
-    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/${1##*/}""#;
+    --storage-driver "$2" --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/${1##*/}""#;
 
 pub struct DockerDaemon {
     folder: tempfile::TempDir,
     process: Child,
     is_in_memory: bool,
+    driver: &'static str,
 }
 
 impl DockerDaemon {
@@ -26,20 +27,24 @@ impl DockerDaemon {
     /// With its data in memory, so that neither the disk's speed nor its fullness matters. Like
     /// [`Self::on_disk`], it starts in this thread's network namespace, which must be the test's own.
     pub fn in_memory() -> Self {
-        Self::start(true)
+        Self::in_memory_with("overlay2")
+    }
+
+    pub fn in_memory_with(driver: &'static str) -> Self {
+        Self::start(true, driver)
     }
 
     pub fn on_disk() -> Self {
-        Self::start(false)
+        Self::start(false, "overlay2")
     }
 
-    fn start(is_in_memory: bool) -> Self {
+    fn start(is_in_memory: bool, driver: &'static str) -> Self {
         let folder =
             tempfile::Builder::new().prefix("bb-box-test-").tempdir_in("/var/tmp").unwrap();
         if is_in_memory {
             tool(&format!("mount -t tmpfs -o size=8g tmpfs {}", folder.path().display()));
         }
-        let daemon = Self { process: spawn(folder.path()), folder, is_in_memory };
+        let daemon = Self { process: spawn(folder.path(), driver), folder, is_in_memory, driver };
         daemon.wait_until_up();
         daemon
     }
@@ -51,7 +56,7 @@ impl DockerDaemon {
     /// Kills it with all of its containers, as a crash of its host does, and starts it again.
     pub fn crash(&mut self) {
         self.kill();
-        self.process = spawn(self.folder.path());
+        self.process = spawn(self.folder.path(), self.driver);
         self.wait_until_up();
     }
 
@@ -105,12 +110,13 @@ impl DockerDaemon {
     }
 }
 
-fn spawn(folder: &Path) -> Child {
+fn spawn(folder: &Path, driver: &str) -> Child {
     let log = fs::File::create(folder.join("log")).unwrap();
     Command::new("unshare")
         .args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"])
         .args(["sh", "-ec", START, "sh"])
         .arg(folder)
+        .arg(driver)
         .env_clear()
         .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
         .stdin(Stdio::null())

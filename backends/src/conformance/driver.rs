@@ -145,7 +145,7 @@ impl<'a> Driver<'a> {
     pub async fn take_as_it_is(&self, label: &SnapshotLabel) -> Result<HeldSnapshot> {
         let id = &label.source.id;
         self.twice("flush", async || self.backend.flush(id).await).await?;
-        let capture = Capture { unflushed: None, fork_safety: self.backend.fork_safety(id).await? };
+        let capture = Capture::new(None, self.backend.fork_safety(id).await?);
         let take = async || self.backend.take(label, capture.clone(), &self.progress).await;
         let held = self.twice("take", take).await?;
         ensure!(

@@ -9,18 +9,20 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bb_box_guest::provided::{FOLDER, PROGRAM};
 use bb_box_protocol::host::stored;
-use bb_box_protocol::model::{BoxId, BoxLabel, Failure, Size};
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, Size, SnapshotId};
 use bb_box_protocol::wire::command::Source;
 use bollard::models::{
     ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum as State, EndpointIpamConfig,
     EndpointSettings, HealthConfig, HostConfig, Mount, MountType, NetworkingConfig,
 };
-use bollard::query_parameters::CreateContainerOptions;
+use bollard::query_parameters::{CreateContainerOptions, RenameContainerOptions};
 
-use super::volumes::{self, DOCKER_DATA, named};
+use super::engine::if_there;
+use super::extras::Layers;
+use super::volumes::{self, DOCKER_DATA, extras_of, helper_of, named};
 use super::{Docker, KIND_WITH_DOCKER};
-use crate::Progress;
 use crate::replace::{self, Found, GuestName, Replaceable};
+use crate::{Progress, blocking};
 
 const BOX_LABEL: &str = "bb-box.box";
 const ADDRESS_LABEL: &str = "bb-box.address";
@@ -107,6 +109,26 @@ impl Docker {
         Ok(self.current(id).await?.ok_or_else(missing)?)
     }
 
+    /// `None` where Docker's storage does not show them.
+    pub(super) async fn layers_of(&self, container: &str) -> Result<Option<Layers>> {
+        let driver = self.engine.api.inspect_container(container, None).await?.graph_driver;
+        Ok(driver.and_then(|driver| Layers::named_in(&driver.data)))
+    }
+
+    /// `container` was just made from the snapshot.
+    async fn put_extras_back(&self, id: &SnapshotId, container: &str) -> Result<()> {
+        let missing = || {
+            Failure::not_found(
+                "Docker no longer has the volume with the files that the snapshot's image lacks",
+                "Use another snapshot.",
+            )
+        };
+        let volume = if_there(self.engine.api.inspect_volume(&named(extras_of(id))).await)?;
+        let folder = volume.ok_or_else(missing)?.mountpoint;
+        let layers = self.layers_of(container).await?.context("Docker does not show its layers")?;
+        blocking(move || layers.put_extras_back(folder.as_ref())).await
+    }
+
     /// Runs the argv as root, whatever the image says.
     pub(super) fn container_body<'a>(
         &self,
@@ -135,6 +157,7 @@ impl Docker {
     async fn create_container(
         &self,
         name: &GuestName,
+        called: String,
         label: &BoxLabel,
         has_volume: bool,
     ) -> Result<()> {
@@ -179,7 +202,7 @@ impl Docker {
             }),
             ..self.container_body(&self.engine.image(&tag_of(name)), [PROGRAM, "idle"])
         };
-        let options = CreateContainerOptions { name: Some(named(name)), ..Default::default() };
+        let options = CreateContainerOptions { name: Some(called), ..Default::default() };
         self.engine.api.create_container(Some(options), body).await?;
         Ok(())
     }
@@ -208,7 +231,7 @@ impl Replaceable for Docker {
         progress: &Progress,
     ) -> Result<()> {
         let (tag, owner) = (tag_of(name), name.to_string());
-        let mut saved_data = None;
+        let (mut saved_data, mut extras) = (None, None);
         match source {
             Source::StandardImage => {
                 self.engine.tag(&self.base_image(progress).await?, &tag).await?
@@ -223,6 +246,7 @@ impl Replaceable for Docker {
                     self.engine.tag(&image, &tag).await?;
                 }
                 saved_data = saved.has_volume.then_some(id);
+                extras = saved.has_extras.then_some(id);
             }
         }
         let has_volume = saved_data.is_some() || self.is_privileged(label);
@@ -235,7 +259,18 @@ impl Replaceable for Docker {
             // The container says that the copy is whole.
             self.engine.sync().await?;
         }
-        self.create_container(name, label, has_volume).await?;
+        if let Some(id) = extras {
+            // Under its own name it would count as whole.
+            let helper = helper_of(name);
+            self.engine.remove_container(&helper).await?;
+            self.create_container(name, helper.clone(), label, has_volume).await?;
+            self.put_extras_back(id, &helper).await?;
+            self.engine.sync().await?;
+            let own = RenameContainerOptions { name: named(name) };
+            self.engine.api.rename_container(&helper, own).await?;
+        } else {
+            self.create_container(name, named(name), label, has_volume).await?;
+        }
         self.engine.sync().await
     }
 

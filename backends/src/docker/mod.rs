@@ -5,6 +5,7 @@ mod checks;
 mod containers;
 mod engine;
 mod exec;
+mod extras;
 mod guests;
 mod images;
 mod network;

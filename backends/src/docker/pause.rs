@@ -1,5 +1,5 @@
 //! A pause that cannot outlast the agent. Docker pauses for a commit by itself, so this is only for
-//! the boxes whose volume must be copied at the same instant.
+//! the boxes whose volume or extras must be copied at the same instant.
 
 use std::collections::HashMap;
 use std::process::Stdio;
@@ -26,6 +26,11 @@ pub fn gate(id: &BoxId) -> Arc<RwLock<()>> {
     gate
 }
 
+/// Names the note that a pause is ours. Docker's own must not be ended, as its commit would go on.
+fn note_of(container: &Container) -> String {
+    format!("paused-{}", container.id)
+}
+
 impl Docker {
     /// The caller holds the box's gate.
     pub(super) async fn while_paused(
@@ -44,24 +49,29 @@ impl Docker {
         let mut alive = watchdog.stdin.take().context("no pipe")?;
         alive.write_all(container.id.as_bytes()).await?;
 
+        self.notes.put(note_of(container), true).await?;
         self.engine.api.pause_container(&container.id).await?;
         let done = work.await;
         // This also fails if someone else ended the pause, after which the copy may be torn.
         self.engine.api.unpause_container(&container.id).await.context("the pause did not hold")?;
         watchdog.kill().await?;
+        self.notes.remove(note_of(container))?;
         done
     }
 
     /// For an agent that was killed together with its watchdog, as a service manager may do.
     pub(super) async fn end_abandoned_pauses(&self) -> Result<()> {
         for found in self.containers(None).await? {
+            let Ok(_no_take) = gate(&found.name.id).try_write_owned() else { continue };
+            let note = note_of(&found.guest);
             if found.guest.is_paused
-                && found.guest.has_volume
-                && let Ok(_no_take) = gate(&found.name.id).try_write_owned()
+                && self.notes.get::<bool>(&note)?.is_some()
                 && let Err(error) = self.engine.api.unpause_container(&found.guest.id).await
             {
                 tracing::warn!("could not unpause {}: {error}", found.name);
+                continue;
             }
+            self.notes.remove(note)?;
         }
         Ok(())
     }

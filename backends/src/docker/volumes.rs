@@ -1,6 +1,9 @@
-//! The volumes that hold boxes' own Docker data, which a commit leaves out.
+//! The volumes that hold boxes' own Docker data and snapshots' extras, which a commit leaves out.
+
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use bb_box_protocol::model::SnapshotId;
 use bollard::errors::Error;
 use bollard::models::{
     ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest,
@@ -17,6 +20,13 @@ pub const DOCKER_DATA: &str = "/var/lib/docker";
 /// A guest's container and volume, and a snapshot's volume, are all named so.
 pub fn named(owner: impl std::fmt::Display) -> String {
     format!("bb-box-{owner}")
+}
+
+/// Starts the owner of the volume that holds a snapshot's extras.
+pub const EXTRAS: &str = "extras-";
+
+pub fn extras_of(id: &SnapshotId) -> String {
+    format!("{EXTRAS}{id}")
 }
 
 /// A passing container that works for a guest or a snapshot.
@@ -36,19 +46,16 @@ pub fn mount(volume: String, at: &str, read_only: bool) -> Mount {
 }
 
 impl Docker {
-    /// Makes an empty volume, in place of what an earlier attempt left.
+    /// Makes an empty volume, in place of what an earlier attempt left. Returns its folder.
     pub(super) async fn new_volume(
         &self,
         owner: &str,
         label: Option<(&'static str, String)>,
-    ) -> Result<()> {
+    ) -> Result<PathBuf> {
         self.remove_volume(owner).await?;
         let (name, labels) = (Some(named(owner)), self.engine.labels(label));
-        self.engine
-            .api
-            .create_volume(VolumeCreateRequest { name, labels, ..Default::default() })
-            .await?;
-        Ok(())
+        let request = VolumeCreateRequest { name, labels, ..Default::default() };
+        Ok(self.engine.api.create_volume(request).await?.mountpoint.into())
     }
 
     pub(super) async fn remove_volume(&self, owner: &str) -> Result<()> {

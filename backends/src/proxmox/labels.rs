@@ -229,7 +229,7 @@ impl Saved {
             },
             None => ForkSafety::Unsafe { why: "its identity reset was not recorded".to_owned() },
         };
-        Some(Self { label, capture: Capture { unflushed: None, fork_safety } })
+        Some(Self { label, capture: Capture::new(None, fork_safety) })
     }
 
     pub fn held(self, complete: bool) -> HeldSnapshot {

@@ -96,7 +96,7 @@ pub fn snapshot(name: &str) -> SnapshotRecord {
     let fork_safety = ForkSafety::Safe { reset_version: 10, fingerprints: fingerprints("source") };
     SnapshotRecord {
         state: SnapshotState::Ready,
-        capture: Some(Capture { unflushed: None, fork_safety }),
+        capture: Some(Capture::new(None, fork_safety)),
         ..SnapshotRecord::being_taken(label)
     }
 }

@@ -141,6 +141,11 @@ impl Context<'_> {
         self.change_box(id, |record| record.lineage = lineage)
     }
 
+    /// What the backend could not save in the snapshot.
+    pub fn omitted_from(&self, id: &SnapshotId) -> Result<Option<String>> {
+        Ok(self.records.get_snapshot(id)?.capture.and_then(|capture| capture.omits))
+    }
+
     /// Records a take as ready, if the host confirms that it is complete.
     pub fn record_take(&self, outcome: Outcome) -> Result<Result<(), Failure>> {
         match outcome {

@@ -257,6 +257,8 @@ impl Restore {
                 .iter()
                 .map(|why| format!("The undo may miss the last seconds' writes: {why}.")),
         );
+        let omitted = self.undo.as_ref().map(|undo| cx.omitted_from(undo)).transpose()?.flatten();
+        self.notes.extend(omitted.map(|what| format!("The undo leaves out any {what}.")));
         let undo = if self.plan.undo { "" } else { ", without an undo" };
         cx.log(
             self.subject(),

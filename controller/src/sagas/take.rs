@@ -52,6 +52,7 @@ impl Take {
                 .unflushed
                 .as_ref()
                 .map(|why| format!("It may miss the box's last writes: {why}.")),
+            cx.omitted_from(&self.label.id)?.map(|what| format!("It leaves out any {what}.")),
             snapshot.not_fork_safe.as_ref().map(|why| format!("It is not fork-safe: {why}.")),
             may_hold_secrets
                 .then(|| "It holds memory, and so may hold the box's secrets.".to_owned()),

@@ -103,4 +103,12 @@ pub struct Capture {
     /// Why the box's last writes may be missing.
     pub unflushed: Option<String>,
     pub fork_safety: ForkSafety,
+    /// What its backend could not save of the disk.
+    pub omits: Option<String>,
+}
+
+impl Capture {
+    pub fn new(unflushed: Option<String>, fork_safety: ForkSafety) -> Self {
+        Self { unflushed, fork_safety, omits: None }
+    }
 }

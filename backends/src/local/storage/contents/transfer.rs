@@ -146,6 +146,7 @@ impl Storage {
             Some(capture) => capture,
             None => Capture {
                 unflushed: manifest.unflushed,
+                omits: None,
                 fork_safety: identity::prepare_import(&Root::open(&root)?).map_err(as_refusal)?,
             },
         };
