@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use bb_box_tests::{Call, cases};
+use bb_box_tests::{Background, Call, cases, wait_until};
 use serde_json::{Value, json};
 
 use crate::Cloud;
@@ -19,6 +19,7 @@ fn nothing_is_bought_unseen() {
         figures_that_cannot_be_read_refuse_a_take,
         only_the_person_takes_at_an_unknown_price,
         starts_are_priced_and_checked_before_anything_stops,
+        a_start_that_a_fork_is_about_to_use_is_not_offered_again,
         the_spend_includes_deleted_snapshots,
         forgetting_leaves_the_snapshots_to_be_found_again,
     );
@@ -114,6 +115,20 @@ fn starts_are_priced_and_checked_before_anything_stops(cloud: &Cloud) {
         "needs 1 of the starts of boat, and 0 can",
     );
     assert_eq!((cloud.holds(), cloud.boat.count("POST /sandboxes/*/stop")), ((1, 2), 0));
+    cloud.boat.world().account.starts_used = 0;
+}
+
+fn a_start_that_a_fork_is_about_to_use_is_not_offered_again(cloud: &Cloud) {
+    let (create, fork) = ("POST /sandboxes", ["snapshot", "fork", "fox", "free"]);
+    let before = cloud.boat.count(create);
+    cloud.boat.world().account.starts_used = 1004;
+    cloud.boat.world().broken = vec![(create, error(500, "internal_error"))];
+    let mut first = Background::start(cloud.command(&fork).arg("--name=first"));
+    wait_until("it asks for a machine", || cloud.boat.count(create) > before);
+    cloud.refused(&fork, 75, "needs 1 of the starts of boat, and 0 can");
+    cloud.boat.world().broken.clear();
+    assert_eq!(first.status(), Some(0));
+    cloud.ok(&["release", "first"]);
     cloud.boat.world().account.starts_used = 0;
 }
 

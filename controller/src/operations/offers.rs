@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::AcquireRequest;
-use bb_box_protocol::model::{BackendId, Failure};
+use bb_box_protocol::model::{BackendId, Failure, Starts};
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join};
 use futures_util::stream::FuturesUnordered;
@@ -17,6 +17,7 @@ use crate::fleet::Member;
 use crate::hosts::Host;
 use crate::records::{Operation, Records};
 use crate::rules::{self, Offer};
+use crate::sagas::Saga;
 
 /// Once one host can take the box, the others get this long to make a better offer.
 const GRACE: Duration = Duration::from_millis(250);
@@ -51,6 +52,9 @@ impl Offer {
             offer.room.account.iter_mut().for_each(|account| {
                 account.held = account.held.saturating_add(operation.needs.snapshots)
             });
+            if let Starts::Counted { available, .. } = &mut offer.room.starts {
+                *available = available.saturating_sub(operation.saga.starts_to_come());
+            }
         }
         offer
     }

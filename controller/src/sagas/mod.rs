@@ -52,6 +52,11 @@ pub trait Saga {
         None
     }
 
+    /// How many of its provider's counted starts it may still need.
+    fn starts_to_come(&self) -> u32 {
+        0
+    }
+
     /// A second box of its own, which may have no record yet.
     fn also_makes(&self) -> Option<&BoxId> {
         None

@@ -298,6 +298,11 @@ impl Saga for NewBox {
         Ok(Next::Step)
     }
 
+    /// A provider that counts starts boots a guest as it makes it.
+    fn starts_to_come(&self) -> u32 {
+        matches!(self.step, Step::Create).into()
+    }
+
     fn also_holds(&self) -> Option<Borrowed> {
         if self.snapshot.is_none() && matches!(self.step, Step::Create) {
             return layer::hold_on_source(&self.label);

@@ -26,6 +26,10 @@ impl Saga for Start {
         &self.id
     }
 
+    fn starts_to_come(&self) -> u32 {
+        1
+    }
+
     fn step(&self, cx: &Context) -> Result<(Command, String)> {
         Ok((cx.start_command(&self.id, false)?, "Starting the box".to_owned()))
     }

@@ -291,6 +291,15 @@ impl Saga for Restore {
         &self.plan.box_id
     }
 
+    /// With the one that it would need to go back.
+    fn starts_to_come(&self) -> u32 {
+        match self.step {
+            Step::Flush | Step::Stop | Step::Undo | Step::Rollback => 2,
+            Step::Start | Step::Revert(_) | Step::Restart(_) => 1,
+            Step::Settle | Step::DropUndos | Step::DropOwnUndo(_) => 0,
+        }
+    }
+
     fn step(&self, cx: &Context) -> Result<(Command, String)> {
         let (id, restore) = (self.subject().clone(), cx.operation.clone());
         let (command, progress) = match self.step {
