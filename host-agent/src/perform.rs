@@ -27,11 +27,17 @@ pub async fn perform(
         }
         Command::Take { label, flush: when } => {
             let id = &label.source.id;
-            let unflushed = match when {
-                Flush::First => flush(backend, id).await.err().map(|error| format!("{error:#}")),
-                Flush::Earlier { unflushed } => unflushed.clone(),
+            let unflushed = async {
+                match when {
+                    Flush::First => {
+                        flush(backend, id).await.err().map(|error| format!("{error:#}"))
+                    }
+                    Flush::Earlier { unflushed } => unflushed.clone(),
+                }
             };
-            let capture = Capture::new(unflushed, backend.fork_safety(id).await?);
+            // Together, as in a provider's guest each is a command of its own.
+            let (unflushed, fork_safety) = tokio::join!(unflushed, backend.fork_safety(id));
+            let capture = Capture::new(unflushed, fork_safety?);
             return Ok(Done::Taken(Box::new(backend.take(label, capture, progress).await?)));
         }
         Command::Hold { label } => {

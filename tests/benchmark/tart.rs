@@ -1,4 +1,5 @@
 //! Whole CLI calls on a macOS box, less a bare suspend and resume of the same VM by the same `tart`.
+//! The bare resume ends with one `tart exec`. Each further one counts as ours, so its time is shown too.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tart/mac.rs"]
@@ -25,6 +26,10 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     began.elapsed()
 }
 
+fn run_true(desk: &Desk, vm: &str) {
+    Call::ok(&mut desk.mac.tart(&["exec", "-i", vm, "sudo", "-n", "true"]));
+}
+
 /// Returns once the guest takes a command.
 fn resume(desk: &Desk, vm: &str) -> Background {
     let socket = desk.vm_folder(vm).join("control.sock");
@@ -33,7 +38,7 @@ fn resume(desk: &Desk, vm: &str) -> Background {
     while !socket.exists() {
         std::thread::sleep(Duration::from_millis(1));
     }
-    Call::ok(&mut desk.mac.tart(&["exec", "-i", vm, "sudo", "-n", "true"]));
+    run_true(desk, vm);
     run
 }
 
@@ -59,12 +64,15 @@ fn main() {
     println!(
         "Milliseconds: the median of {rounds}. The target for our own time is under {TARGET_MS}.\n"
     );
-    println!("| Data on the disk | Tart alone | Take | Ours | Restore with undo | Ours |");
-    println!("|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Data on the disk | Tart alone | One `tart exec` | Take | Ours | Restore with undo | Ours |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     for gib in [0, large] {
         let vm = desk.acquire("macos", "fox");
         fill(&desk, &vm, gib);
         let (mut bare, mut takes, mut restores) = (Vec::new(), Vec::new(), Vec::new());
+        let mut execs = Vec::new();
         for _ in 0..rounds {
             takes.push(timed(|| rig.take("fox", "saved")));
             restores.push(timed(|| rig.restore("fox", "saved")));
@@ -77,10 +85,11 @@ fn main() {
                 suspend(&desk, "bare", run);
                 resumed = Some(resume(&desk, "bare"));
             }));
+            execs.push(timed(|| run_true(&desk, "bare")));
             suspend(&desk, "bare", resumed.unwrap());
             rig.ok(&["start", "fox"]);
         }
-        let [bare, take, restore] = [bare, takes, restores].map(median);
+        let [bare, exec, take, restore] = [bare, execs, takes, restores].map(median);
         let ours = |whole: f64| {
             format!(
                 "{:.0}, {}",
@@ -89,7 +98,7 @@ fn main() {
             )
         };
         println!(
-            "| {gib} GiB | {bare:.0} | {take:.0} | {} | {restore:.0} | {} |",
+            "| {gib} GiB | {bare:.0} | {exec:.0} | {take:.0} | {} | {restore:.0} | {} |",
             ours(take),
             ours(restore)
         );

@@ -25,8 +25,18 @@ impl Desk {
 
     /// The next agent starts while the tool is still held. Returns the command's exit status.
     fn kill_at(&self, point: &str, arguments: &[&str]) -> Option<i32> {
+        self.kill_at_once(point, arguments, || true)
+    }
+
+    fn kill_at_once(
+        &self,
+        point: &str,
+        arguments: &[&str],
+        is_due: impl Fn() -> bool,
+    ) -> Option<i32> {
         let hold = self.mac.with(&format!("hold-{point}"), "");
         let mut command = self.begin_until(point, arguments);
+        wait_until("the kill is due", is_due);
         self.rig.kill("agent");
         let mut up = Background::start(&mut self.rig.command(&["up"]));
         wait_until("the next agent runs", || self.rig.pid_of("agent").is_some());
@@ -81,7 +91,9 @@ fn during_a_take(desk: &Desk) {
     desk.until_it_holds("fox", "word word");
     assert_eq!(desk.kill_at_tarts_lock(&take), Some(75));
     desk.until_it_holds("fox", "word word");
-    assert_eq!(desk.kill_at("start", &take), Some(0));
+    // The snapshot is flushed and given its name while the VM resumes.
+    let is_whole = || desk.mac.names_in(&desk.mac.home().join("bb-box-snapshots")).len() == 2;
+    assert_eq!(desk.kill_at_once("start", &take, is_whole), Some(0));
     desk.until_it_holds("fox", "word word");
     assert_eq!(rig.column(&["snapshot", "list", "fox"], "state"), ["failed", "failed", "ready"]);
     desk.clear();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::time::{Duration, Instant};
 
 use bb_box_tests::{Background, Call, cases, wait_until};
 
@@ -18,6 +19,7 @@ fn tarts_traps() {
         a_linux_vm_with_a_state_file_starts,
         a_twin_with_the_same_mac_address_is_not_run_beside,
         nothing_is_kept_in_tarts_tmp,
+        a_guest_that_hangs_is_stopped_and_its_snapshots_say_so,
     );
 }
 
@@ -25,6 +27,7 @@ fn tarts_traps() {
 fn refusals() {
     cases!(Desk::up();
         a_third_macos_guest_is_refused,
+        a_snapshot_that_lacks_a_file_is_incomplete_and_holds_no_place,
         memory_of_another_build_is_not_restored,
         a_failed_resume_is_no_cold_boot_until_asked,
         another_volume_or_too_little_room_suspends_nothing,
@@ -159,6 +162,34 @@ fn nothing_is_kept_in_tarts_tmp(desk: &Desk) {
     drop(lock);
     assert_eq!(restore.status(), Some(0));
     assert_eq!(desk.read("fox"), "saved saved");
+    desk.clear();
+}
+
+fn a_guest_that_hangs_is_stopped_and_its_snapshots_say_so(desk: &Desk) {
+    let rig = &desk.rig;
+    desk.acquire("macos", "fox");
+    let (hung, began) = (desk.mac.with("hold-exec", ""), Instant::now());
+    rig.ok(&["stop", "fox"]);
+    assert!(began.elapsed() < Duration::from_secs(45), "it waited for a whole call's deadline");
+    drop(hung);
+    let why = rig.take("fox", "doubtful")["unflushed"].take();
+    assert_eq!(why, "at its stop, the box did not answer within 10 s");
+    rig.ok(&["start", "fox"]);
+    rig.ok(&["stop", "fox"]);
+    assert!(rig.take("fox", "flushed")["unflushed"].is_null());
+    desk.clear();
+}
+
+fn a_snapshot_that_lacks_a_file_is_incomplete_and_holds_no_place(desk: &Desk) {
+    let rig = &desk.rig;
+    desk.acquire("macos", "fox");
+    desk.acquire("macos", "elk");
+    fs::remove_file(desk.snapshot_folder(&rig.take("fox", "torn")).join("nvram.bin")).unwrap();
+    let restore = ["snapshot", "restore", "fox", "torn", "--replace", "--no-undo"];
+    rig.refused(&restore, 1, "the rollback failed");
+    desk.acquire("macos", "owl");
+    rig.ok(&["sweep"]);
+    assert_eq!(rig.column(&["snapshot", "list", "fox"], "state"), ["incomplete"]);
     desk.clear();
 }
 

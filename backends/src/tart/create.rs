@@ -128,7 +128,8 @@ impl Mac {
         self.with_store(move |store| {
             store.snapshot(&id)?;
             store.require_room()?;
-            store.copy(&id).clone_into(&fork, false)
+            store.copy(&id).clone_into(&fork, false)?;
+            files::flush(&fork.folder)
         })
         .await?;
         let source = new.config()?;

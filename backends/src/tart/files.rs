@@ -10,13 +10,23 @@ use bb_box_protocol::host::stored;
 use rustix::fs::{CWD, RenameFlags};
 use serde::Serialize;
 
-/// Fails where the filesystem cannot share the data, as across volumes. `to` must not exist.
+/// Fails where the filesystem cannot share the data, as across volumes. `to` must not exist, and
+/// survives a power cut only after [`flush`].
 pub fn clone(from: &Path, to: &Path) -> Result<()> {
-    let clone = || -> io::Result<()> {
-        share(&File::open(from)?, to)?;
-        Ok(rustix::fs::fsync(File::open(to)?)?)
-    };
-    clone().with_context(|| format!("cannot clone {} to {}", from.display(), to.display()))
+    let shared = File::open(from).and_then(|from| share(&from, to));
+    shared.with_context(|| format!("cannot clone {} to {}", from.display(), to.display()))
+}
+
+/// Hands the folder's files to the drive, all at once so that they share the filesystem's commit.
+pub fn flush(folder: &Path) -> Result<()> {
+    let one = |name: &String| anyhow::Ok(rustix::fs::fsync(File::open(folder.join(name))?)?);
+    let names = names_in(folder)?;
+    let all = std::thread::scope(|scope| {
+        let start = |name| std::thread::Builder::new().spawn_scoped(scope, move || one(name));
+        let threads = names.iter().map(start).collect::<io::Result<Vec<_>>>()?;
+        threads.into_iter().try_for_each(|thread| thread.join().ok().context("it was cut off")?)
+    });
+    all.with_context(|| format!("cannot flush {}", folder.display()))
 }
 
 #[cfg(target_os = "macos")]

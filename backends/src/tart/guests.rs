@@ -88,26 +88,29 @@ impl Held<'_> {
                 "Its saved memory could not be resumed, so it booted from its disk.".to_owned(),
             );
         }
-        // A guest whose reset failed has no network, and must still be reached to be mended.
-        let address = self
-            .leased_address()
-            .await
-            .map_err(|error| warnings.push(format!("It has no address: {error:#}.")))
-            .ok();
-        let set_clock = arrival == Arrival::Resumed;
-        let started = mac
-            .inside(self.os, &exec)
-            .start(Start {
+        let (resumed, inside) = (arrival == Arrival::Resumed, mac.inside(self.os, &exec));
+        let start = |address| {
+            inside.start(Start {
                 label: &self.note.label,
-                admission: admission.map(|admission| Admission {
-                    set_clock: set_clock || admission.set_clock,
-                    ..admission
-                }),
+                admission: admission
+                    .map(|given| Admission { set_clock: resumed || given.set_clock, ..given }),
                 within: VERDICT_DEADLINE,
                 address,
                 docker: false,
             })
-            .await?;
+        };
+        // A guest that resumes has its network up already.
+        let (leased, started) = if resumed {
+            tokio::join!(self.leased_address(), start(None))
+        } else {
+            let leased = self.leased_address().await;
+            let started = start(leased.as_ref().ok().copied()).await;
+            (leased, started)
+        };
+        let started = started?;
+        // A guest whose reset failed has no network, and must still be reached to be mended.
+        let address =
+            leased.map_err(|error| warnings.push(format!("It has no address: {error:#}."))).ok();
         self.note.admitted |= admission.is_some();
         self.note.address = address;
         self.commit().await?;

@@ -99,8 +99,17 @@ impl fmt::Display for Platform {
 #[serde(rename_all = "camelCase")]
 pub struct Reading {
     pub fork_safety: ForkSafety,
+    /// Why the disk may lack writes that only the saved memory has.
+    pub unflushed: Option<String>,
     /// `None` until the stop has ended.
     pub mark: Option<Mark>,
+}
+
+impl Reading {
+    pub fn of(capture: &Capture, mark: Option<Mark>) -> Self {
+        let Capture { fork_safety, unflushed, .. } = capture.clone();
+        Self { fork_safety, unflushed, mark }
+    }
 }
 
 /// Changes whenever one of the files is written or replaced.

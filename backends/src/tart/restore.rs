@@ -84,6 +84,7 @@ pub fn put_in_place(
         journal.record(Phase::Copying)?;
         files::remove_folder(&copy.folder)?;
         store.copy(&saved.label.id).clone_into(&copy, saved.label.memory)?;
+        files::flush(&copy.folder)?;
         let mark = Some(copy.mark());
         copy.write_note(&Note {
             wanted: old.wanted,
@@ -92,7 +93,7 @@ pub fn put_in_place(
             memory: if saved.label.memory { Memory::Saved } else { Memory::None },
             resumes_from: mark.clone(),
             platform: saved.platform.clone(),
-            reading: Some(Reading { fork_safety: saved.capture.fork_safety.clone(), mark }),
+            reading: Some(Reading::of(&saved.capture, mark)),
             restore: Some(restore.clone()),
             ..Note::new(&store.backend, BoxLabel { size: saved.label.source.size, ..label.clone() })
         })?;

@@ -9,7 +9,7 @@ use bb_box_protocol::wire::command::{HeldSnapshot, Survivor};
 use bb_box_protocol::wire::link::Obstacles;
 
 use super::held::Held;
-use super::note::{Note, Saved};
+use super::note::{Note, Saved, Wanted};
 use super::store::Store;
 use super::vm::{Os, Vm};
 use super::{Mac, Tart, limit, restore, stop};
@@ -31,7 +31,7 @@ fn require_ready(store: &Store, vm: &Vm, os: Os) -> Result<()> {
 }
 
 impl Held<'_> {
-    async fn clone_as(&self, label: &SnapshotLabel, capture: Capture) -> Result<Saved> {
+    async fn clone_as(&self, label: &SnapshotLabel, capture: Capture) -> Result<(Vm, Saved)> {
         let (vm, note) = (self.vm.clone(), self.note.clone());
         let (os, label) = (self.os, label.clone());
         self.mac
@@ -39,16 +39,34 @@ impl Held<'_> {
                 let _no_run_begins = store.lock_tart()?;
                 ensure!(!vm.is_up()?, "the box is running, and Tart cannot suspend a Linux VM");
                 vm.recover_state(&note)?;
+                let at_stop = vm.reading(&note).and_then(|reading| reading.unflushed.clone());
                 let saved = Saved {
                     backend: store.backend.clone(),
                     label: SnapshotLabel { memory: os == Os::Darwin && vm.has_memory(), ..label },
-                    capture,
+                    capture: Capture { unflushed: capture.unflushed.or(at_stop), ..capture },
                     is_new: note.is_new,
                     platform: vm.reading(&note).and(note.platform.clone()),
                 };
-                store.add_snapshot(&vm, &saved).map(|()| saved)
+                store.begin_snapshot(&vm, &saved).map(|copy| (copy, saved))
             })
             .await
+    }
+
+    async fn roll_back(
+        &self,
+        label: &BoxLabel,
+        snapshot: &SnapshotId,
+        restore: &OperationId,
+    ) -> Result<()> {
+        let saved = self.mac.store.snapshot(snapshot)?;
+        if saved.label.memory && self.note.restore.as_ref() != Some(restore) {
+            restore::require_resumable(&saved, &self.mac.tools.platform().await?)?;
+        }
+        let (restored, restore) = (label.clone(), restore.clone());
+        self.mac
+            .with_store(move |store| restore::put_in_place(store, &restored, &saved, &restore))
+            .await?;
+        self.mac.tidy(&label.id).await
     }
 
     async fn resume_after_take(&mut self, was_admitted: bool) -> Result<()> {
@@ -63,6 +81,14 @@ impl Held<'_> {
 }
 
 impl Mac {
+    async fn finish_take(&self, cloned: Result<(Vm, Saved)>) -> Result<HeldSnapshot> {
+        let (copy, saved) = cloned?;
+        self.with_store(move |store| {
+            store.finish_snapshot(&copy, &saved).map(|()| store.held(saved))
+        })
+        .await
+    }
+
     /// Deletes what the box's takes and restores left. Freeing a large disk takes time, which no
     /// caller need wait for.
     pub(super) async fn tidy(&self, id: &BoxId) -> Result<()> {
@@ -140,22 +166,24 @@ impl Snapshots for Tart {
         .await?;
         held.finish_leaving().await?;
         if held.os == Os::Linux || !held.vm.is_up()? {
-            return Ok(mac.store.held(held.clone_as(label, capture).await?));
+            return mac.finish_take(held.clone_as(label, capture).await).await;
         }
 
         let was_admitted = held.note.admitted;
         progress.send_replace("Suspending the VM".to_owned());
         mac.watch(id);
-        held.suspend(capture.fork_safety.clone()).await?;
-        let saved = held.clone_as(label, capture).await;
+        held.suspend(&capture).await?;
+        let cloned = held.clone_as(label, capture).await;
         progress.send_replace("Resuming the VM".to_owned());
+        let (taken, resumed) =
+            tokio::join!(mac.finish_take(cloned), held.resume_after_take(was_admitted));
         // The snapshot is whole either way. The controller starts the box, and shows it failed if need be.
-        if let Err(error) = held.resume_after_take(was_admitted).await {
+        if let Err(error) = resumed {
             tracing::warn!("{} did not resume after a take: {error:#}", label.source.name);
             held.commit().await?;
             mac.stopped.notify_one();
         }
-        Ok(mac.store.held(saved?))
+        taken
     }
 
     async fn relabel(&self, label: &SnapshotLabel) -> Result<()> {
@@ -177,15 +205,14 @@ impl Snapshots for Tart {
         _: &Progress,
     ) -> Result<()> {
         let held = self.mac.hold(&label.id).await?;
-        let saved = self.mac.store.snapshot(snapshot)?;
-        if saved.label.memory && held.note.restore.as_ref() != Some(restore) {
-            restore::require_resumable(&saved, &self.mac.tools.platform().await?)?;
+        let Err(error) = held.roll_back(label, snapshot, restore).await else { return Ok(()) };
+        // No start follows, so it gives up its place among the macOS guests.
+        let mut held = self.mac.hold_with(held.turn)?;
+        if held.note.wanted == Wanted::Paused {
+            held.note.wanted = Wanted::Off;
+            held.commit().await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
-        let (restored, restore) = (label.clone(), restore.clone());
-        self.mac
-            .with_store(move |store| restore::put_in_place(store, &restored, &saved, &restore))
-            .await?;
-        self.mac.tidy(&label.id).await
+        Err(error)
     }
 
     /// A restore in place leaves one guest.

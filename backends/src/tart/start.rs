@@ -173,12 +173,14 @@ impl Held<'_> {
         let asking = async {
             loop {
                 // Tart makes the socket once the VM has started, and a look at it costs no process.
-                if self.vm.has_control_socket() {
-                    match timeout(RETRY_PAUSE * 10, exec.output(&["true"], b"")).await {
-                        Ok(Ok(_)) => return,
-                        Ok(Err(error)) => last = error,
-                        Err(_) => {}
-                    }
+                if !self.vm.has_control_socket() {
+                    sleep(Duration::from_millis(1)).await;
+                    continue;
+                }
+                match timeout(RETRY_PAUSE * 10, exec.output(&["true"], b"")).await {
+                    Ok(Ok(_)) => return,
+                    Ok(Err(error)) => last = error,
+                    Err(_) => {}
                 }
                 sleep(Duration::from_millis(10)).await;
             }

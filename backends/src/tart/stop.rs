@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bb_box_protocol::model::{Failure, ForkSafety};
+use bb_box_protocol::model::{Capture, Failure};
 use tokio::time::{sleep, timeout};
 
 use super::held::Held;
@@ -12,7 +12,7 @@ use super::note::{Memory, Reading, Wanted};
 use super::store::Turn;
 use super::vm::{Os, STATE, Vm};
 use super::{Mac, files};
-use crate::inside::{Exec, LAST_READ_DEADLINE};
+use crate::inside::Exec;
 
 const SUSPEND_DEADLINE: Duration = Duration::from_mins(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(90);
@@ -66,24 +66,24 @@ impl Held<'_> {
     }
 
     async fn leave(&mut self, wanted: Wanted, suspends: bool) -> Result<()> {
-        let fork_safety =
-            self.mac.inside(self.os, &self.mac.tools.exec(&self.vm)).fork_safety().await?;
+        let (mac, vm) = (self.mac, self.vm.clone());
+        let exec = mac.tools.exec(&vm);
+        let inside = mac.inside(self.os, &exec);
+        // The disk may have to boot without this memory. A restore has flushed for its undo.
+        let flushes = suspends && wanted == Wanted::Off;
+        let flush = async { if flushes { inside.last_flush().await } else { None } };
+        let (unflushed, fork_safety) = tokio::join!(flush, inside.fork_safety_in_time());
+        let capture = Capture::new(unflushed, fork_safety?);
         self.note.wanted = wanted;
         if suspends {
-            // The disk may have to boot without this memory. A restore has flushed for its undo.
-            if wanted == Wanted::Off {
-                let exec = self.mac.tools.exec(&self.vm);
-                timeout(LAST_READ_DEADLINE, self.mac.inside(self.os, &exec).flush()).await.ok();
-            }
-            return self.suspend(fork_safety).await;
+            return self.suspend(&capture).await;
         }
-        self.note_leaving(fork_safety).await?;
+        self.note_leaving(&capture).await?;
         self.shut_down().await
     }
 
-    async fn note_leaving(&mut self, fork_safety: ForkSafety) -> Result<()> {
-        (self.note.admitted, self.note.reading) =
-            (false, Some(Reading { fork_safety, mark: None }));
+    async fn note_leaving(&mut self, capture: &Capture) -> Result<()> {
+        (self.note.admitted, self.note.reading) = (false, Some(Reading::of(capture, None)));
         self.save().await
     }
 
@@ -93,10 +93,10 @@ impl Held<'_> {
         }
     }
 
-    pub async fn suspend(&mut self, fork_safety: ForkSafety) -> Result<()> {
+    pub async fn suspend(&mut self, capture: &Capture) -> Result<()> {
         require_suspendable(&self.vm)?;
         self.note.memory = Memory::Saved;
-        self.note_leaving(fork_safety).await?;
+        self.note_leaving(capture).await?;
         self.mac.tools.change(&self.turn, &["suspend", &self.vm.name]).await?;
         self.until_suspended().await
     }

@@ -21,7 +21,7 @@ use bb_box_protocol::wire::link::Unreadable;
 
 use super::files;
 use super::note::{Note, Saved};
-use super::vm::{CONFIG, DISK, STATE, Vm};
+use super::vm::{CONFIG, DISK, NVRAM, STATE, Vm};
 
 const SNAPSHOTS: &str = "bb-box-snapshots";
 const PREFIX: &str = "bb-box-";
@@ -182,7 +182,7 @@ impl Store {
     /// Its size is what it takes once its box no longer shares its blocks.
     pub fn held(&self, saved: Saved) -> HeldSnapshot {
         let copy = self.copy(&saved.label.id);
-        let needed = [CONFIG, DISK].into_iter().chain(saved.label.memory.then_some(STATE));
+        let needed = [CONFIG, DISK, NVRAM].into_iter().chain(saved.label.memory.then_some(STATE));
         let blocks: Option<u64> =
             needed.map(|name| Some(copy.file(name).metadata().ok()?.blocks())).sum();
         let size = blocks.map(|blocks| Bytes(blocks * 512));
@@ -195,12 +195,18 @@ impl Store {
         }
     }
 
-    /// The snapshot appears whole, with its label, or not at all.
-    pub fn add_snapshot(&self, vm: &Vm, saved: &Saved) -> Result<()> {
+    /// The VM may run again once this returns.
+    pub fn begin_snapshot(&self, vm: &Vm, saved: &Saved) -> Result<Vm> {
         let copy = Vm::at(&self.work(&saved.label.source.id)?, saved.label.id.as_str());
         files::remove_folder(&copy.folder)?;
-        vm.clone_into(&copy, saved.label.memory)?;
-        self.write_label(&copy, saved)?;
+        vm.clone_into(&copy, saved.label.memory).map(|()| copy)
+    }
+
+    /// The snapshot appears whole, with its label, or not at all.
+    pub fn finish_snapshot(&self, copy: &Vm, saved: &Saved) -> Result<()> {
+        fs::write(copy.file(LABEL), stored::encode(saved)?)?;
+        files::flush(&copy.folder)?;
+        files::settle(&copy.folder)?;
         files::publish(&copy.folder, &self.copy(&saved.label.id).folder)
     }
 

@@ -26,14 +26,15 @@ const AS_ROOT: [&str; 4] =
 pub struct Tools {
     search_path: String,
     home: PathBuf,
-    /// With when its program was installed, as asking takes longer than all else in a take.
-    version: Mutex<Option<([SystemTime; 2], String)>>,
+    /// With when Tart was installed, as asking takes longer than all else in a take. A new macOS
+    /// restarts the agent.
+    platform: Mutex<Option<([SystemTime; 2], Platform)>>,
 }
 
 impl Tools {
     pub fn find(folders: &str, home: &Path) -> Result<Self> {
         let search_path = format!("{folders}:{}", program::search_path());
-        let tools = Self { search_path, home: home.to_owned(), version: Mutex::default() };
+        let tools = Self { search_path, home: home.to_owned(), platform: Mutex::default() };
         tools.installed_at().map(|_| tools)
     }
 
@@ -88,19 +89,19 @@ impl Tools {
     }
 
     pub async fn version(&self) -> Result<String> {
-        let installed = self.installed_at()?;
-        if let Some((_, version)) = self.version.lock().clone().filter(|(at, _)| *at == installed) {
-            return Ok(version);
-        }
-        let version = self.run("tart", &["--version"]).await?;
-        *self.version.lock() = Some((installed, version.clone()));
-        Ok(version)
+        self.run("tart", &["--version"]).await
     }
 
     pub async fn platform(&self) -> Result<Platform> {
+        let installed = self.installed_at()?;
+        if let Some((_, known)) = self.platform.lock().clone().filter(|(at, _)| *at == installed) {
+            return Ok(known);
+        }
         let (macos_build, tart) =
             tokio::try_join!(self.run("sw_vers", &["-buildVersion"]), self.version())?;
-        Ok(Platform { macos_build, tart })
+        let platform = Platform { macos_build, tart };
+        *self.platform.lock() = Some((installed, platform.clone()));
+        Ok(platform)
     }
 }
 

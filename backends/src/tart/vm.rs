@@ -19,7 +19,7 @@ use crate::blocking;
 
 pub const CONFIG: &str = "config.json";
 pub const DISK: &str = "disk.img";
-const NVRAM: &str = "nvram.bin";
+pub const NVRAM: &str = "nvram.bin";
 pub const STATE: &str = "state.vzvmsave";
 const CONTROL_SOCKET: &str = "control.sock";
 
@@ -92,7 +92,7 @@ impl Vm {
         blocking(move || vm.write_note(&note).and_then(|()| files::settle(&vm.folder))).await
     }
 
-    /// Clones Tart's files one by one into a new folder.
+    /// Clones Tart's files one by one into a new folder, which has yet to be flushed.
     pub fn clone_into(&self, copy: &Self, with_memory: bool) -> Result<()> {
         fs::create_dir_all(&copy.folder)?;
         // The configuration comes last: without it, Tart does not take the folder for a VM.

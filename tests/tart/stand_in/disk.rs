@@ -18,8 +18,17 @@ pub fn unpack(disk: &Path, folder: &Path) {
     assert!(tar("--extract", folder).stdin(File::open(disk).unwrap()).status().unwrap().success());
 }
 
-/// In place, as a VM writes, so a clone that shared the blocks keeps the old ones.
+/// In place, as a VM writes, so a clone that shared the blocks keeps the old ones. Tart's disks
+/// are synchronous, so it leaves nothing for a clone to write out.
 pub fn pack(folder: &Path, disk: &Path) {
     let disk = File::options().write(true).create(true).truncate(false).open(disk).unwrap();
-    assert!(tar("--create", folder).arg(".").stdout(disk).status().unwrap().success());
+    assert!(
+        tar("--create", folder)
+            .arg(".")
+            .stdout(disk.try_clone().unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    disk.sync_data().unwrap();
 }

@@ -175,6 +175,7 @@ fn stop(vm: &Vm) {
 
 /// The guest has no sudo, so what asks for it is run as root and nothing else is run.
 fn exec(vm: &Vm, argv: &[&str]) {
+    reach("exec");
     vm.running_pid();
     if !vm.scratch().join("answers").exists() {
         fail(
