@@ -1,5 +1,6 @@
 //! Times what can be timed without a node, and prints it as Markdown: the mount of a live snapshot
-//! with and without the multi-mount step, and each operation's time beyond its tasks.
+//! with and without the multi-mount step, and each operation's time beyond the node's. The argument
+//! `operations` leaves the first out.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 mod site;
@@ -7,14 +8,17 @@ mod site;
 mod stand_in;
 
 use std::fs::{self, File};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use bb_box_backends::proxmox::multi_mount::clear_mark;
-use bb_box_tests::tool;
+use bb_box_tests::{Call, tool};
 
 use self::site::{LXC, Site};
+use self::stand_in::Busy;
 
 const ROUNDS: usize = 9;
+const TARGET: Duration = Duration::from_millis(100);
 
 fn timed(work: impl FnOnce()) -> Duration {
     let began = Instant::now();
@@ -23,7 +27,9 @@ fn timed(work: impl FnOnce()) -> Duration {
 }
 
 fn main() {
-    mounts();
+    if std::env::args().all(|word| word != "operations") {
+        mounts();
+    }
     operations();
 }
 
@@ -60,9 +66,52 @@ fn mounts() {
     println!("| Ratio | {:.0} |\n", without.div_duration_f64(with));
 }
 
-/// What is left of a whole CLI call also holds the stand-in's answers and the guest's boot.
+fn median<T: Ord>(all: impl IntoIterator<Item = T>) -> T {
+    let mut all = Vec::from_iter(all);
+    all.sort();
+    all.swap_remove(all.len() / 2)
+}
+
+/// How long a bare run of one of the stand-in's tools takes, before and after it asks what to do.
+fn cost_of(site: &Site, path: &str, arguments: &[&str]) -> (Duration, Duration) {
+    median((0..ROUNDS).map(|_| {
+        let began = Instant::now();
+        Call::ok(Command::new(site.node.path(path)).args(arguments));
+        let (ended, last) = (Instant::now(), site.node.state().busy.pop());
+        let Some(Busy::Tool(_, asked)) = last else { panic!("the node is not idle") };
+        (asked - began, ended - asked)
+    }))
+}
+
+/// The part of the time from `began` to `ended` that any of the spans covers.
+fn covered(mut spans: Vec<(Instant, Instant)>, began: Instant, ended: Instant) -> Duration {
+    spans.sort();
+    let (mut sum, mut reached) = (Duration::ZERO, began);
+    for (from, to) in spans {
+        sum += to.min(ended).saturating_duration_since(from.max(reached));
+        reached = reached.max(to);
+    }
+    sum
+}
+
+/// The node's time is that of its tasks, its answers and the start of its tools. Ours is the rest of a
+/// whole CLI call, with all that our guest program does.
 fn operations() {
     let site = Site::with(LXC, &[]);
+    let name = {
+        site.new_box(LXC, "bare");
+        format!("--name={}", site.guest("bare").vmid)
+    };
+    let attach = cost_of(&site, "usr/bin/lxc-attach", &["--clear-env", &name, "--", "true"]);
+    let lvs = cost_of(&site, "usr/sbin/lvs", &["pve/data"]);
+    site.ok(&["release", "bare"]);
+    let span = |busy: &Busy| match *busy {
+        Busy::Task(from, to) | Busy::Answer(from, to) => (from, to),
+        Busy::Tool(ref name, asked) => {
+            let (before, after) = if name == "lvs" { lvs } else { attach };
+            (asked - before, asked + after)
+        }
+    };
     let acquire = format!("acquire --on {LXC} --name fox --cores 1 --memory-gib 0.5 --disk-gib 8");
     let jobs = [
         ("acquire", acquire.as_str()),
@@ -75,19 +124,27 @@ fn operations() {
         ("start", "start fox"),
         ("release", "release fox"),
     ];
-    let in_tasks = || site.node.state().tasks.iter().map(|task| task.took).sum::<Duration>();
-    let mut times = vec![Vec::new(); jobs.len()];
+    let mut rows = vec![Vec::new(); jobs.len()];
     for _ in 0..ROUNDS {
-        for ((_, line), times) in jobs.iter().zip(&mut times) {
-            let before = in_tasks();
-            let whole = timed(|| drop(site.ok(&line.split(' ').collect::<Vec<_>>())));
-            times.push(whole.saturating_sub(in_tasks() - before));
+        for ((_, line), rows) in jobs.iter().zip(&mut rows) {
+            site.node.state().busy.clear();
+            let began = Instant::now();
+            site.ok(&line.split(' ').collect::<Vec<_>>());
+            let (ended, busy) = (Instant::now(), site.node.state().busy.clone());
+            let nodes = covered(busy.iter().map(span).collect(), began, ended);
+            let calls = busy.iter().filter(|busy| matches!(busy, Busy::Answer(..))).count();
+            let tools = busy.iter().filter(|busy| matches!(busy, Busy::Tool(..))).count();
+            rows.push((ended - began - nodes, nodes, calls, tools));
         }
         site.ok(&["release", "cub"]);
     }
-    println!("| Operation | Beyond its tasks, median of {ROUNDS} |\n|---|---|");
-    for ((name, _), mut times) in jobs.into_iter().zip(times) {
-        times.sort();
-        println!("| {name} | {:.0?} |", times[ROUNDS / 2]);
+    println!("The median of {ROUNDS}. The target for our own time is under {TARGET:?}.\n");
+    println!(
+        "| Operation | Ours | The stand-in's | API calls | Tools run |\n|---|--:|--:|--:|--:|"
+    );
+    for ((name, _), rows) in jobs.into_iter().zip(rows) {
+        let (ours, nodes, calls, tools) = median(rows);
+        let verdict = if ours < TARGET { "met" } else { "**missed**" };
+        println!("| {name} | {ours:.0?}, {verdict} | {nodes:.0?} | {calls} | {tools} |");
     }
 }

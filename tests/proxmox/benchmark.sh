@@ -6,4 +6,4 @@ cd "$(dirname "$(readlink -f "$0")")/../.."
 # shellcheck source=tests/prepare.sh
 source tests/prepare.sh
 cargo build --locked --release --package bb-box
-cargo_as_root bench --locked --package bb-box-tests --bench proxmox-benchmark
+cargo_as_root bench --locked --package bb-box-tests --bench proxmox-benchmark -- "$@"

@@ -25,6 +25,7 @@ fn containers() {
         a_take_outlives_the_agent,
         full_storage_and_metadata_refuse_a_take,
         forks_at_once_each_get_a_vmid,
+        a_filesystem_that_did_not_grow_is_a_failure,
     );
 }
 
@@ -50,6 +51,21 @@ fn a_task_that_was_accepted_and_then_failed_is_a_failure(site: &Site) {
     site.node.inject("vzstart", Fault::Fails("startup for container failed"));
     site.refused(&["snapshot", "fork", "fox", "clean"], 1, "startup for container failed");
     assert_eq!(site.node.state().guests.len(), 2);
+}
+
+fn a_filesystem_that_did_not_grow_is_a_failure(site: &Site) {
+    let line =
+        "Failed to update the container's filesystem: command 'resize2fs' failed: exit code 1";
+    let words = "but not its filesystem: command 'resize2fs' failed";
+    site.node.inject("resize", Fault::Prints(line));
+    site.refused(&["resize", "fox", "--disk-gib=9", "--memory-gib=1"], 1, words);
+    assert_eq!(site.guest("fox").get("memory"), Some("512"));
+    site.ok(&["resize", "fox", "--disk-gib=10"]);
+
+    let before = site.node.state().guests.len();
+    site.node.inject("resize", Fault::Prints(line));
+    site.refused(&["acquire", "--cores=1", "--memory-gib=0.5", "--disk-gib=8"], 1, words);
+    assert_eq!(site.node.state().guests.len(), before);
 }
 
 fn warnings_are_a_success(site: &Site) {

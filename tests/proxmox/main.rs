@@ -1,6 +1,7 @@
 //! The Proxmox backends. Proxmox does not run here, so most of this meets a stand-in.
 
 mod cards;
+mod cluster;
 mod conformance;
 mod faults;
 mod held_copies;

@@ -241,7 +241,7 @@ fn vms() {
             .args(["--image", "/etc/passwd"]),
     );
     site.until_open(QEMU);
-    cases!(&site; a_vm_is_suspended_restored_and_resized, memory_needs_room_where_proxmox_puts_it);
+    cases!(&site; a_vm_is_suspended_restored_and_resized, memory_needs_room_where_proxmox_puts_it, a_failed_flush_at_a_stop_is_remembered);
     Call::ok(&mut host.command(&["uninstall", "--purge", "--yes", "--delete-kept"]));
     assert!(site.node.state().guests.is_empty(), "a purge leaves no guest");
 }
@@ -285,6 +285,8 @@ fn memory_needs_room_where_proxmox_puts_it(site: &Site) {
     // 840 GiB, twice 10 GiB and 500 MiB are past 85%. The memory alone would not be.
     site.node.state().used.insert("local-lvm".to_owned(), 84);
     site.refused(&take, 75, "would be 87% full");
+    assert_has(&site.refused(&["stop", "ram"], 75, "would be 87% full").stderr, "sudo poweroff");
+    assert!(site.guest("ram").pid.is_some() && site.state_of("ram") == "ready");
 
     site.node.state().edit(vmid, |guest| guest.set("vmstatestorage", "ceph"));
     site.refused(&take, 1, "the room for the memory of ram is not known");
@@ -303,8 +305,26 @@ fn memory_needs_room_where_proxmox_puts_it(site: &Site) {
     site.node.state().access.pveum(&grant).unwrap();
     site.node.state().used.insert("ceph".to_owned(), 84);
     site.refused(&take, 75, "needs 20.5 GiB elsewhere");
+    site.refused(&["stop", "ram"], 75, "needs 20.5 GiB elsewhere");
     site.node.state().used.remove("ceph");
     let snapshot = site.json(&take);
     assert!(site.guest("ram").snapshots[&on_node(&snapshot)].contains_key("vmstate"));
+    site.ok(&["stop", "ram"]);
     site.ok(&["release", "ram"]);
+    site.node.state().used.clear();
+}
+
+fn a_failed_flush_at_a_stop_is_remembered(site: &Site) {
+    site.new_box(QEMU, "elk");
+    site.take("elk", "clean");
+    std::fs::remove_file(
+        site.node.folder(&site.guest("elk"), None).join("root/.ssh/authorized_keys"),
+    )
+    .unwrap();
+    site.ok(&["stop", "elk"]);
+    let restore = ["snapshot", "restore", "elk", "clean", "--replace"];
+    site.refused(&restore, 1, "could not be flushed: at its stop");
+    let restored = site.json(&[&restore[..], &["--unflushed"]].concat());
+    assert_has(restored["undo"]["unflushed"].as_str().unwrap(), "at its stop");
+    site.ok(&["release", "elk"]);
 }

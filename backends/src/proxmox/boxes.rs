@@ -17,7 +17,7 @@ use super::memo::Memo;
 use super::reach::BOOT_DEADLINE;
 use super::settings::Flavor;
 use super::{Proxmox, Site};
-use crate::inside::{Inside, LAST_READ_DEADLINE, Start, Started};
+use crate::inside::{Inside, Start, Started};
 use crate::{Guests, Progress, not_running};
 
 impl Site {
@@ -56,8 +56,19 @@ impl Site {
         Ok(self.marking(guest, labels::of_box(&label, guest.vmid)?))
     }
 
-    pub(super) async fn read_fork_safety(&self, guest: &Guest) -> Result<ForkSafety> {
-        Inside::new(&self.program, &self.exec(guest)?).fork_safety_in_time().await
+    /// `None` if the guest is stopped. One that gives a good reading runs, so Proxmox is not asked.
+    pub(super) async fn read_if_running(
+        &self,
+        id: &BoxId,
+        guest: &Guest,
+    ) -> Result<Option<ForkSafety>> {
+        if !self.is_worth_trying(id, guest).await? {
+            return Ok(None);
+        }
+        let safety = Inside::new(&self.program, &self.exec(guest)?).fork_safety_in_time().await?;
+        let runs =
+            matches!(safety, ForkSafety::Safe { .. }) || self.running(guest).await?.is_some();
+        Ok(runs.then_some(safety))
     }
 
     /// A box that was admitted most likely runs, and asking Proxmox first would slow each command.
@@ -101,7 +112,12 @@ impl Guests for Proxmox {
         let turn = site.turn(&site.clone_for(label, source, progress).await?).await?;
         let guest = &turn.guest;
         if !guest.has_tag(&labels::box_tag(&label.id)) {
-            let disarming = site.disarming(guest, labels::of_box(label, guest.vmid)?)?;
+            let mut disarming = site.disarming(guest, labels::of_box(label, guest.vmid)?)?;
+            // The template has no identity to keep off the network, and this saves its start a call.
+            if *source == Source::StandardImage {
+                disarming.retain(|(key, _)| key != "net0");
+                disarming.push(site.own_card(guest, false)?);
+            }
             site.set(guest, [disarming, sizing(guest, label)].concat()).await?;
         }
         site.grow_disk(guest, label.size.disk_gib).await
@@ -115,18 +131,13 @@ impl Guests for Proxmox {
     ) -> Result<Boot> {
         let site = &self.site;
         let turn = site.turn(&site.box_guest(&label.id)?).await?;
-        let (mut guest, resumes) = (turn.guest.clone(), turn.guest.is_suspended());
-        if !resumes {
-            guest = site.set(&guest, vec![site.own_card(&guest, false)?]).await?;
-        }
-        let mut running = site.running(&guest).await?;
-        if running.is_none() {
+        let (guest, resumes) = (&turn.guest, turn.guest.is_suspended());
+        let card = if resumes { Vec::new() } else { vec![site.own_card(guest, false)?] };
+        let (guest, ran) = tokio::try_join!(site.set(guest, card), site.running(guest))?;
+        if ran.is_none() {
             site.forget(&label.id)?;
             site.switch(&guest, "start").await?;
-            running = site.running(&guest).await?;
         }
-        let pid = running.context("it stopped again at once")?.pid;
-        site.connect(&guest).await?;
 
         let address = site.address(&guest)?.addr().into();
         let start = Start {
@@ -138,8 +149,17 @@ impl Guests for Proxmox {
             docker: false,
         };
         let exec = site.exec(&guest)?;
-        let Started { identity, warnings } = Inside::new(&site.program, &exec).start(start).await?;
-        guest = site.again(&guest)?;
+        let pid = async {
+            let running = if ran.is_some() { ran } else { site.running(&guest).await? };
+            Ok(running.context("it stopped again at once")?.pid)
+        };
+        let inside = async {
+            site.connect(&guest).await?;
+            Inside::new(&site.program, &exec).start(start).await
+        };
+        let (pid, started): (Result<_>, _) = tokio::join!(pid, inside);
+        let (pid, Started { identity, warnings }) = (pid?, started?);
+        let guest = site.again(&guest)?;
         if admission.is_some() {
             let onboot = parameter("onboot", u8::from(identity.status.boot.lets_box_run()));
             site.set(&guest, [site.labelling(&guest, label)?, vec![onboot]].concat()).await?;
@@ -160,12 +180,9 @@ impl Guests for Proxmox {
             };
         }
         // First, as a suspended VM takes no change.
-        let (guest, running) =
-            tokio::try_join!(site.set(&turn.guest, stays_off()), site.running(&guest))?;
-        if running.is_none() {
-            return Ok(());
-        }
-        let safety = site.read_fork_safety(&guest).await?;
+        let (guest, safety) =
+            tokio::try_join!(site.set(&turn.guest, stays_off()), site.read_if_running(id, &guest))?;
+        let Some(safety) = safety else { return Ok(()) };
         let is_build = labels::read_box(&guest).is_ok_and(|label| label.owner == Owner::Build);
         let verb = match manner {
             StopManner::AtOnce => "stop",
@@ -173,20 +190,27 @@ impl Guests for Proxmox {
             StopManner::Shutdown if is_build => "shutdown",
             StopManner::Shutdown => site.flavor.pick("shutdown", "suspend"),
         };
+        let mut unflushed = None;
         if verb == "suspend" {
             // So that the disk is whole without the memory, which a restore drops.
-            tokio::time::timeout(LAST_READ_DEADLINE, self.flush(id)).await.ok();
+            unflushed = Inside::new(&site.program, &site.exec(&guest)?).last_flush().await;
         }
         site.switch(&guest, verb).await?;
-        site.note(id, &Memo::Stopped(safety))
+        let memo = match unflushed {
+            Some(why) => Memo::Unflushed(safety, why),
+            None => Memo::Stopped(safety),
+        };
+        site.note(id, &memo)
     }
 
     async fn resize(&self, label: &BoxLabel) -> Result<()> {
         let site = &self.site;
         let turn = site.turn(&site.box_guest(&label.id)?).await?;
         let mut guest = turn.guest.clone();
-        site.require_no_shrink(&guest, label.size.disk_gib)?;
+        // A resize that failed may have grown the volume. The rest of it must still be put back.
+        let no_shrink = site.require_no_shrink(&guest, label.size.disk_gib);
         if guest.is_suspended() {
+            no_shrink.clone()?;
             if labels::read_box(&guest).is_ok_and(|own| own == *label) {
                 return Ok(());
             }
@@ -200,7 +224,8 @@ impl Guests for Proxmox {
         values.extend(site.marking(&guest, labels::of_box(label, guest.vmid)?));
         values.extend((!runs).then(|| parameter("onboot", 0)));
         // The disk comes last, as all else can be put back.
-        site.grow_disk(&site.set(&guest, values).await?, label.size.disk_gib).await
+        site.grow_disk(&site.set(&guest, values).await?, label.size.disk_gib).await?;
+        Ok(no_shrink?)
     }
 
     async fn destroy(&self, id: &BoxId) -> Result<()> {
@@ -220,6 +245,11 @@ impl Guests for Proxmox {
     async fn flush(&self, id: &BoxId) -> Result<()> {
         let site = &self.site;
         let Some(guest) = site.box_if_any(id)? else { return Ok(()) };
+        if guest.is_suspended()
+            && let Some(Memo::Unflushed(_, why)) = site.memo(id)
+        {
+            anyhow::bail!(why);
+        }
         if !site.is_worth_trying(id, &guest).await? {
             return Ok(());
         }

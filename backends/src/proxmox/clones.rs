@@ -11,7 +11,6 @@ use super::api::{Parameters, parameter};
 use super::config::Guest;
 use super::guests::not_done;
 use super::labels::{self, Marks, Role};
-use super::storage::Storages;
 
 /// How often a VMID may turn out to be someone else's.
 const ATTEMPTS: usize = 8;
@@ -83,7 +82,7 @@ impl Site {
         let section = origin.snapshot.as_ref().and_then(|name| turn.guest.snapshots.get(name));
         let section = section.unwrap_or(&turn.guest.now);
         anyhow::ensure!(section.is_complete(), "the snapshot is incomplete");
-        let storages = Storages::read(&self.api).await?;
+        let storages = self.storages_for(section).await?;
         let is_thin = storages.under(&section.volumes())?.iter().all(|storage| storage.is_thin());
 
         let mut tried = BTreeSet::new();

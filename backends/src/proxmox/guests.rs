@@ -7,9 +7,13 @@ use serde_json::Value;
 
 use super::Site;
 use super::api::{Ended, Parameters, Work, number, parameter};
-use super::config::Guest;
+use super::config::{Guest, Section};
 use super::labels::{self, Marks, Role};
 use super::settings::Flavor;
+use super::storage::Storages;
+
+/// The task still ends well.
+const NOT_GROWN: &str = "Failed to update the container's filesystem: ";
 
 /// A guest that runs.
 #[derive(Clone, Copy)]
@@ -79,6 +83,17 @@ impl Site {
     ) -> Work {
         let (path, kind) = (self.path(guest, rest), self.flavor.task(verb));
         Work { method: Method::POST, path, parameters, kind, vmid: guest.vmid }
+    }
+
+    /// Proxmox is asked only if the section names another storage than the backend's own.
+    pub(super) async fn storages_for(&self, section: &Section) -> Result<Storages> {
+        let (volumes, own) = (section.volumes(), &self.storage);
+        let mut names =
+            volumes.iter().map(|volume| &*volume.storage).chain(section.get("vmstatestorage"));
+        match names.all(|name| name == own.name) {
+            true => Ok(Storages::only(own.clone())),
+            false => Storages::read(&self.api).await,
+        }
     }
 
     pub(super) async fn running(&self, guest: &Guest) -> Result<Option<Running>> {
@@ -157,9 +172,16 @@ impl Site {
             parameter("size", format!("{disk_gib}G")),
         ];
         let work = Work { method: Method::PUT, ..self.work(guest, "/resize", "resize", size) };
-        let _checked_below = self.tasks.run(&work).await?;
+        let printed = self.tasks.run_and_read(&work).await?;
         ensure!(self.again(guest)?.size().disk_gib == disk_gib, not_done("grow the disk"));
-        Ok(())
+        let Some(why) = printed.lines().find_map(|line| line.strip_prefix(NOT_GROWN)) else {
+            return Ok(());
+        };
+        Err(Failure::failed(
+            format!("Proxmox grew the volume to {disk_gib} GiB, but not its filesystem: {why}"),
+            format!("Proxmox's task log says more. Asking for over {disk_gib} GiB tries it again."),
+        )
+        .into())
     }
 
     /// Deletes the guest with its snapshots, running or not. Returns whether it ran.

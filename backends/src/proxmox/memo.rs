@@ -18,6 +18,8 @@ pub enum Memo {
     Admitted(u64),
     /// Read just before BB Box stopped it, as a stopped guest cannot be read.
     Stopped(ForkSafety),
+    /// The same for a VM whose flush then failed, with why. Its last writes are in its saved memory.
+    Unflushed(ForkSafety, String),
 }
 
 impl Site {

@@ -109,6 +109,8 @@ impl Proxmox {
             storage,
             state,
         });
+        let claiming = Arc::clone(&site);
+        crate::blocking(move || claiming.claim_addresses()).await?;
         let upkeep = Arc::clone(&site);
         let upkeep = tokio::spawn(async move {
             if let Err(error) = upkeep.drop_unfinished_copies().await {

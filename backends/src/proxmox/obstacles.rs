@@ -25,7 +25,7 @@ pub fn while_suspended(guest: &Guest) -> Option<Failure> {
 impl Site {
     pub(super) async fn obstacles(&self, id: &BoxId) -> Result<Obstacles> {
         let Some(guest) = self.box_if_any(id)? else { return Ok(Obstacles::default()) };
-        let storages = Storages::read(&self.api).await?;
+        let storages = self.storages_for(&guest.now).await?;
         let under = storages.under(&guest.now.volumes());
         let refusal = |can: fn(&Storage, Flavor) -> Result<(), String>, next: &str| match &under {
             Ok(all) => all

@@ -22,7 +22,7 @@ use crate::{blocking, program};
 pub const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 
 /// QEMU's guest agent tells of nothing unasked.
-const ASK_AGAIN: Duration = Duration::from_millis(50);
+const ASK_AGAIN: Duration = Duration::from_millis(20);
 
 const SSH_OPTIONS: [&str; 8] = [
     "BatchMode=yes",
@@ -127,7 +127,10 @@ impl Site {
                     &[&"-q", &"-ted25519", &"-Cbb-box", &"-N", &"", &"-f", &key],
                 )?;
             }
-            program::run("ssh-keygen", &[&"-y", &"-f", &key])
+            match std::fs::read_to_string(key.with_extension("pub")) {
+                Ok(public) if public.ends_with('\n') => Ok(public.trim().to_owned()),
+                _ => program::run("ssh-keygen", &[&"-y", &"-f", &key]),
+            }
         })
         .await
     }

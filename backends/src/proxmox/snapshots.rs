@@ -66,11 +66,11 @@ impl Snapshots for Proxmox {
 
     async fn fork_safety(&self, id: &BoxId) -> Result<ForkSafety> {
         let (site, guest) = (&self.site, self.site.box_guest(id)?);
-        if site.running(&guest).await?.is_some() {
-            return site.read_fork_safety(&guest).await;
+        if let Some(safety) = site.read_if_running(id, &guest).await? {
+            return Ok(safety);
         }
         Ok(match site.memo(id) {
-            Some(Memo::Stopped(safety)) => safety,
+            Some(Memo::Stopped(safety) | Memo::Unflushed(safety, _)) => safety,
             _ => ForkSafety::Unsafe {
                 why: "it had not been stopped by BB Box, so it could not be read".to_owned(),
             },
@@ -129,14 +129,16 @@ impl Snapshots for Proxmox {
         let turn = site.turn(&site.box_guest(&label.id)?).await?;
         let section = turn.guest.snapshots.get(&name).filter(|section| section.is_complete());
         let section = section.ok_or_else(|| site.no_snapshot(snapshot))?;
-        let storages = Storages::read(&site.api).await?;
-        for storage in storages.under(&section.volumes())? {
+        for storage in site.storages_for(section).await?.under(&section.volumes())? {
             let refusal = |why| Failure::refused(why, "Fork the snapshot into a new box instead.");
             storage.restores(site.flavor).map_err(refusal)?;
         }
         site.drop_saved_memory(&turn.guest).await?;
         site.forget(&label.id)?;
-        site.roll_back(&turn.guest, &name).await?;
+        // Read anew, as the mark is cleared only on storage that is not shared now.
+        let (rolled_back, storages) =
+            tokio::join!(site.roll_back(&turn.guest, &name), Storages::read(&site.api));
+        rolled_back?;
 
         // The config is the snapshot's now, with its name, tags and `onboot`.
         let guest = site.again(&turn.guest)?;
@@ -145,7 +147,7 @@ impl Snapshots for Proxmox {
         if site.flavor == Flavor::Lxc && running.is_none() {
             let (node, vmid) = (site.node.clone(), guest.vmid);
             if let Err(error) =
-                blocking(move || multi_mount::clear_after_rollback(&node, &storages, vmid)).await
+                blocking(move || multi_mount::clear_after_rollback(&node, &storages?, vmid)).await
             {
                 tracing::warn!(
                     "the {guest} may take 45 s to start, as its multi-mount mark stays: {error:#}"

@@ -43,6 +43,10 @@ impl Storages {
         Ok(Self(rows.as_array().into_iter().flatten().map(Storage::listed).collect()))
     }
 
+    pub fn only(storage: Storage) -> Self {
+        Self(vec![storage])
+    }
+
     pub fn get(&self, name: &str) -> Result<&Storage, Failure> {
         self.0.iter().find(|storage| storage.name == name).ok_or_else(|| {
             Failure::refused(

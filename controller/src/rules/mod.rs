@@ -18,6 +18,7 @@ mod release;
 mod restore;
 mod room;
 mod size;
+mod stop;
 mod take;
 pub mod threads;
 mod upkeep;
@@ -104,7 +105,7 @@ pub fn plan_change(facts: &Facts, change: &Change) -> Result<Plan, Failure> {
     obstacles::require_clear(&facts.obstacles, change)?;
     match change {
         Change::Start => require_guest(&facts.subject).map(|()| Plan::Start),
-        Change::Stop { .. } => require_guest(&facts.subject).map(|()| Plan::Stop),
+        Change::Stop { .. } => stop::allow_stop(facts).map(|()| Plan::Stop),
         Change::Resize(request) => size::plan_resize(facts, request).map(Plan::Resize),
         Change::Release { delete_kept, .. } => {
             release::plan_release(facts, *delete_kept).map(Plan::Release)
@@ -137,6 +138,7 @@ pub fn needs(plan: &Plan, facts: &Facts) -> Needs {
             bytes: release::room_for(facts, plan.keeps.iter().map(|kept| &kept.id)),
             snapshots: 0,
         },
+        Plan::Stop => Needs { bytes: stop::room_for(facts), snapshots: 0 },
         _ => Needs::default(),
     }
 }

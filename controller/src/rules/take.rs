@@ -26,7 +26,7 @@ pub fn plan_take_sparing(
     facts.obstacles.take.clone().map_or(Ok(()), Err)?;
     let replaces =
         if request.checkpoint { older_checkpoints(facts, spared) } else { make_place(facts)? };
-    require_room(facts, memory)?;
+    require_room(facts, memory, "Leave out --memory.")?;
     price::require_affordable(&facts.offer, &facts.config)?;
     agent::require_known_price(facts)?;
     let made_up = if request.checkpoint { names::checkpoint_name } else { names::time_name };
@@ -121,12 +121,13 @@ pub fn room_for(facts: &Facts, memory: bool) -> Bytes {
     }
 }
 
-fn require_room(facts: &Facts, memory: bool) -> Result<(), Failure> {
+/// `otherwise` is what to do if the room for the memory is not known.
+pub fn require_room(facts: &Facts, memory: bool, otherwise: &str) -> Result<(), Failure> {
     room::require(&facts.offer, &facts.config, room_for(facts, memory))?;
     match facts.obstacles.memory_store.as_ref().filter(|_| memory) {
         Some(Err(why)) => Err(Failure::refused(
             format!("the room for the memory of {} is not known: {why}", facts.subject.label.name),
-            "Leave out --memory.",
+            otherwise,
         )),
         Some(Ok(MemoryStore { needs, room: Some(room) })) => {
             room::require(&Offer { room: *room, ..facts.offer.clone() }, &facts.config, *needs)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{ROOT_USER, Refusal, State};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Access {
     pub pools: BTreeSet<String>,
     users: BTreeSet<String>,

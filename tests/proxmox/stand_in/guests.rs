@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::tasks::Worker;
-use super::{Guest, NAME, Node, Refusal, Request, State};
+use super::{Guest, Node, Refusal, Request, State};
 
 pub type Answer = Result<Value, Refusal>;
 
@@ -48,8 +48,8 @@ impl Guest {
     }
 }
 
-pub fn already_exists(guest: &Guest) -> String {
-    format!("unable to create {0} - {0} already exists on node '{NAME}'", guest.title())
+pub fn already_exists(guest: &Guest, node: &str) -> String {
+    format!("unable to create {0} - {0} already exists on node '{node}'", guest.title())
 }
 
 fn privilege_for(key: &str, is_vm: bool) -> &'static str {
@@ -69,7 +69,10 @@ impl Call<'_> {
         let folder = if self.is_vm { "qemu-server" } else { "lxc" };
         let guest = state.guests.get(&self.vmid).filter(|guest| guest.is_vm == self.is_vm).cloned();
         Ok(guest.ok_or_else(|| {
-            format!("Configuration file 'nodes/{NAME}/{folder}/{}.conf' does not exist", self.vmid)
+            format!(
+                "Configuration file 'nodes/{}/{folder}/{}.conf' does not exist",
+                state.name, self.vmid
+            )
         })?)
     }
 
@@ -97,9 +100,7 @@ impl Call<'_> {
         });
         guest.give_macs(false);
         self.task("create", |state| {
-            if state.is_taken(guest.vmid) {
-                return Err(already_exists(&guest).into());
-            }
+            state.claim(guest.vmid).map_err(|node| already_exists(&guest, node))?;
             if let Some((storage, size)) = guest.clone().volume() {
                 let (name, size) =
                     (state.volume_name(storage, &guest), if size == "0" { "4" } else { size });

@@ -4,13 +4,14 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{fmt, thread};
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use super::{Node, routes};
+use super::{Busy, Node, routes};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -113,6 +114,7 @@ fn exchange(node: &Arc<Node>, stream: &mut BufReader<impl Read + Write>) -> io::
     else {
         return Ok(false);
     };
+    let began = Instant::now();
     let mut body = vec![0; header("content-length").map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body)?;
 
@@ -138,6 +140,7 @@ fn exchange(node: &Arc<Node>, stream: &mut BufReader<impl Read + Write>) -> io::
         "HTTP/1.1 {status} {reason}\r\n{close}Content-Length: {}\r\n\r\n{body}",
         body.len()
     );
+    node.state().busy.push(Busy::Answer(began, Instant::now()));
     stream.get_mut().write_all(reply.as_bytes())?;
     stream.get_mut().flush().map(|()| status == 200)
 }

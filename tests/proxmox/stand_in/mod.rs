@@ -5,6 +5,7 @@
 //! one for either fails its test when it is dropped.
 
 mod access;
+mod cluster;
 mod guests;
 mod http;
 mod routes;
@@ -22,8 +23,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::Value;
 
+use self::cluster::Cluster;
 pub use self::http::{Refusal, Request};
-pub use self::state::{Guest, State};
+pub use self::state::{Busy, Guest, State};
 pub use self::tasks::{Fault, Gate};
 pub use self::volumes::{Disks, is_marked_in_use};
 
@@ -31,6 +33,7 @@ pub const NAME: &str = "pve";
 pub const ROOT_USER: &str = "root@pam";
 
 pub struct Node {
+    pub name: &'static str,
     pub root: PathBuf,
     disks: Disks,
     state: Mutex<State>,
@@ -55,12 +58,25 @@ impl StandIn {
     /// Moves this thread to a network namespace of its own, where the node has Proxmox's port.
     pub fn start(disks: Disks) -> Self {
         bb_box_tests::enter_own_network();
+        Self::here(NAME, disks, Arc::default())
+    }
+
+    /// Another node of this one's cluster, with its users and pools as they are now. This thread must
+    /// be in another network namespace of the test's own.
+    pub fn add_node(&self, name: &'static str) -> Self {
+        let cluster = Arc::clone(&self.state().cluster);
+        let other = Self::here(name, self.disks, cluster);
+        other.state().access = self.state().access.clone();
+        other
+    }
+
+    fn here(name: &'static str, disks: Disks, cluster: Arc<Cluster>) -> Self {
         let folder =
             tempfile::Builder::new().prefix("bb-box-test-").tempdir_in("/var/tmp").unwrap();
         let root = folder.path().to_owned();
         for folder in [
-            "etc/pve/nodes/pve/lxc",
-            "etc/pve/nodes/pve/qemu-server",
+            &format!("etc/pve/nodes/{name}/lxc"),
+            &format!("etc/pve/nodes/{name}/qemu-server"),
             "etc/network/interfaces.d",
             "run/lock/lxc",
             "sys/class/net",
@@ -71,12 +87,13 @@ impl StandIn {
         ] {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
-        symlink("nodes/pve", root.join("etc/pve/local")).unwrap();
+        symlink(format!("nodes/{name}"), root.join("etc/pve/local")).unwrap();
         fs::write(root.join("etc/network/interfaces"), "source /etc/network/interfaces.d/*\n")
             .unwrap();
         fs::write(root.join("etc/resolv.conf"), "nameserver 192.168.7.2\n").unwrap();
         let tls = Mutex::new(http::new_certificate(&root.join("etc/pve/local/pve-ssl.pem")));
-        let node = Arc::new(Node { state: Mutex::new(State::new(&root)), root, disks, tls });
+        let state = Mutex::new(State::new(name, &root, cluster));
+        let node = Arc::new(Node { name, state, root, disks, tls });
         node.state().write_vmlist();
         http::serve(&node);
         tools::install(&node);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::guests::Call;
-use super::{NAME, Node, ROOT_USER, Refusal, Request, schema};
+use super::{Node, ROOT_USER, Refusal, Request, schema};
 
 pub fn answer(node: &Arc<Node>, request: &Request) -> Result<Value, Refusal> {
     if request.method != "GET" && request.user != ROOT_USER {
@@ -33,7 +33,10 @@ fn check(node: &Node, request: &Request) -> Result<(), Refusal> {
 fn route(node: &Arc<Node>, request: &Request) -> Result<Value, Refusal> {
     let parts: Vec<_> = request.path.split('/').skip(1).collect();
     let (method, user) = (request.method.as_str(), request.user.as_str());
-    if let ["nodes", NAME, flavor @ ("lxc" | "qemu"), rest @ ..] = &parts[..] {
+    if matches!(parts[..], ["nodes", name, ..] if name != node.name) {
+        return Err(not_played(request));
+    }
+    if let ["nodes", _, flavor @ ("lxc" | "qemu"), rest @ ..] = &parts[..] {
         return route_guest(node, request, *flavor == "qemu", rest);
     }
     let mut state = node.state();
@@ -60,12 +63,12 @@ fn route(node: &Arc<Node>, request: &Request) -> Result<Value, Refusal> {
                 .cloned()
                 .collect()
         }
-        ("GET", ["nodes", NAME, "storage", name, "status"]) => {
+        ("GET", ["nodes", _, "storage", name, "status"]) => {
             let (total, used) = (1000u64 << 30, (state.used.get(*name).unwrap_or(&1) * 10) << 30);
             json!({ "active": 1, "enabled": 1, "total": total, "used": used, "avail": total - used })
         }
-        ("GET", ["nodes", NAME, "tasks"]) => state.list_tasks(request),
-        ("GET", ["nodes", NAME, "tasks", upid, "status"]) => state.task_status(upid)?,
+        ("GET", ["nodes", _, "tasks"]) => state.list_tasks(request),
+        ("GET", ["nodes", _, "tasks", upid, "status"]) => state.task_status(upid)?,
         _ => return Err(not_played(request)),
     })
 }

@@ -202,9 +202,7 @@ impl Call<'_> {
             let is_held = source.pid.is_some() && state.tasks.iter().any(is_cloning);
             // A container claims its VMID before the reply, and a VM only in its task.
             if !source.is_vm {
-                if state.is_taken(copy.vmid) {
-                    return Err(already_exists(&copy).into());
-                }
+                state.claim(copy.vmid).map_err(|node| already_exists(&copy, node))?;
                 state.edit(vmid, |source| source.set("lock", "disk"));
                 state.save(copy.clone());
                 state.edit(copy.vmid, |copy| copy.set("lock", "create"));
@@ -236,7 +234,7 @@ impl Call<'_> {
 
 fn claim_for_vm(node: &Node, vmid: u32) -> Result<(), String> {
     let mut state = node.state();
-    if state.is_taken(vmid) {
+    if state.claim(vmid).is_err() {
         return Err(format!("unable to create VM {vmid}: config file already exists"));
     }
     let config = [("description", " qmclone temporary file"), ("lock", "clone")];

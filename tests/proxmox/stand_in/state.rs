@@ -5,12 +5,14 @@ use std::fmt::Write;
 use std::fs;
 use std::net::{Shutdown, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use super::access::Access;
 use super::tasks::{Fault, Task};
-use super::{NAME, Request};
+use super::{Cluster, Request};
 
 pub type Config = BTreeMap<String, String>;
 
@@ -25,10 +27,23 @@ pub struct Guest {
     pub pid: Option<u32>,
 }
 
+/// A time in which the stand-in worked.
+#[derive(Clone)]
+#[allow(dead_code, reason = "the benchmark reads it")]
+pub enum Busy {
+    Task(Instant, Instant),
+    Answer(Instant, Instant),
+    /// One of root's tools had just started, and asked what to do.
+    Tool(String, Instant),
+}
+
 pub struct State {
+    pub name: &'static str,
+    pub cluster: Arc<Cluster>,
+    pub busy: Vec<Busy>,
     pub root: PathBuf,
     pub guests: BTreeMap<u32, Guest>,
-    /// Those of the cluster's other nodes.
+    /// Those of nodes that no stand-in plays.
     pub elsewhere: Vec<u32>,
     pub storages: Vec<Value>,
     /// In percent, of each storage's 1,000 GiB.
@@ -115,14 +130,17 @@ fn section(config: &Config) -> String {
 }
 
 /// A reader sees the old text or the new, as with Proxmox.
-fn replace(path: &Path, text: String) {
+pub fn replace(path: &Path, text: String) {
     fs::write(path.with_extension("tmp"), text).unwrap();
     fs::rename(path.with_extension("tmp"), path).unwrap();
 }
 
 impl State {
-    pub fn new(root: &Path) -> Self {
+    pub fn new(name: &'static str, root: &Path, cluster: Arc<Cluster>) -> Self {
         Self {
+            name,
+            cluster,
+            busy: Vec::new(),
             root: root.to_owned(),
             guests: BTreeMap::new(),
             elsewhere: Vec::new(),
@@ -160,10 +178,6 @@ impl State {
         ))
     }
 
-    pub fn is_taken(&self, vmid: u32) -> bool {
-        self.guests.contains_key(&vmid) || self.elsewhere.contains(&vmid)
-    }
-
     pub fn save(&mut self, guest: Guest) {
         replace(&self.file_of(&guest), guest.file_text());
         if self.guests.insert(guest.vmid, guest).is_none() {
@@ -186,17 +200,6 @@ impl State {
         let guest = self.guests.remove(&vmid).unwrap();
         fs::remove_file(self.file_of(&guest)).unwrap();
         self.write_vmlist();
-    }
-
-    pub fn write_vmlist(&self) {
-        let own = self.guests.keys().map(|vmid| (vmid, NAME));
-        let all = own.chain(self.elsewhere.iter().map(|vmid| (vmid, "pve2")));
-        let ids: Value =
-            all.map(|(vmid, node)| (vmid.to_string(), json!({ "node": node }))).collect();
-        replace(
-            &self.root.join("etc/pve/.vmlist"),
-            json!({ "version": 1, "ids": ids }).to_string(),
-        );
     }
 
     pub fn drop_connections(&mut self) {

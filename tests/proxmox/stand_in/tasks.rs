@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use bb_box_tests::wait_until;
 use serde_json::{Value, json};
 
-use super::{NAME, Node, Refusal, Request, State};
+use super::{Busy, Node, Refusal, Request, State};
 
 /// What Proxmox says of a worker that was killed.
 pub const DIED: &str = "unexpected status";
@@ -22,6 +22,8 @@ pub enum Fault {
     /// Part way, until the gate is opened.
     Waits(Arc<Gate>),
     Warns,
+    /// It ends well, with this line in its log.
+    Prints(&'static str),
     /// The connection drops once the task has begun.
     LosesReply,
     /// The connection drops, and nothing has begun.
@@ -57,7 +59,6 @@ pub struct Task {
     number: usize,
     began: u64,
     pub status: Option<String>,
-    pub took: Duration,
     is_pruned: bool,
 }
 
@@ -72,7 +73,7 @@ impl Task {
             .split_once('!')
             .map_or((&*self.user, None), |(user, token)| (user, Some(token)));
         let mut row = json!({
-            "upid": self.upid, "node": NAME, "pid": self.number, "pstart": self.number,
+            "upid": self.upid, "node": self.upid.split(':').nth(1), "pid": self.number, "pstart": self.number,
             "starttime": self.began, "type": self.kind, "id": self.id, "user": user,
         });
         token.inspect(|token| row["tokenid"] = json!(token));
@@ -103,8 +104,8 @@ impl Worker {
 
 impl State {
     pub fn begin_task(&mut self, kind: &str, id: &str, user: &str) -> usize {
-        let (number, began) = (self.tasks.len(), now());
-        let upid = format!("UPID:{NAME}:{number:08X}:{number:08X}:{began:08X}:{kind}:{id}:{user}:");
+        let (node, number, began) = (self.name, self.tasks.len(), now());
+        let upid = format!("UPID:{node}:{number:08X}:{number:08X}:{began:08X}:{kind}:{id}:{user}:");
         let (kind, id, user) = (kind.to_owned(), id.to_owned(), user.to_owned());
         self.tasks.push(Task {
             upid,
@@ -114,14 +115,15 @@ impl State {
             number,
             began,
             status: None,
-            took: Duration::ZERO,
             is_pruned: false,
         });
         number
     }
 
     pub fn end_task(&mut self, number: usize, status: String) {
-        let line = format!("{} {:08X} {status}\n", self.tasks[number].upid, now());
+        let task = &self.tasks[number];
+        let upid = if task.is_pruned { "pruned" } else { &task.upid };
+        let line = format!("{upid} {:08X} {status}\n", now());
         self.tasks[number].status = Some(status);
         let index = File::options()
             .create(true)
@@ -132,7 +134,7 @@ impl State {
     }
 
     pub fn list_tasks(&self, request: &Request) -> Value {
-        let sees_all = self.may(&request.user, &format!("/nodes/{NAME}"), "Sys.Audit");
+        let sees_all = self.may(&request.user, &format!("/nodes/{}", self.name), "Sys.Audit");
         let is_listed = |task: &&Task| {
             let in_source = match request.get("source").unwrap_or("archive") {
                 "all" => true,
@@ -219,8 +221,14 @@ impl Node {
                 Err(text) => text,
             };
             let mut state = node.state();
-            (state.tasks[number].took, state.tasks[number].is_pruned) =
-                (began.elapsed(), is_pruned);
+            state.tasks[number].is_pruned = is_pruned;
+            if let Some(Fault::Prints(line)) = worker.fault {
+                let task = &state.tasks[number];
+                let folder = node.path(format!("var/log/pve/tasks/{:X}", task.began % 16));
+                std::fs::create_dir_all(&folder).unwrap();
+                std::fs::write(folder.join(&task.upid), format!("{line}\nTASK OK\n")).unwrap();
+            }
+            state.busy.push(Busy::Task(began, Instant::now()));
             state.end_task(number, status);
         });
         if is_pruned {

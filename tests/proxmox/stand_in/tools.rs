@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Disks, NAME, Node, http};
+use super::{Busy, Disks, Node, http};
 
 const SCRIPT: &str = r#"#!/bin/bash
 exec 3<>/dev/tcp/127.0.0.1/8007
@@ -57,6 +57,7 @@ fn converse(node: &Arc<Node>, mut connection: TcpStream) -> io::Result<()> {
     let count: usize = words.next().unwrap().parse().unwrap();
     let words: Vec<_> = words.take(count + 2).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
+    node.state().busy.push(Busy::Tool(words[1].to_owned(), std::time::Instant::now()));
     let print = |text: String| format!("printf %s {}", quoted(&text));
     let script = match &words[1..] {
         ["lxc-attach", "--clear-env", name, "--", argv @ ..] => attach(node, name, argv).map(exec),
@@ -145,7 +146,7 @@ fn manage(
     let mut parameters: Vec<_> =
         options.chunks(2).map(|pair| (pair[0].trim_start_matches('-'), pair[1])).collect();
     let (all, mounted) =
-        (format!("/nodes/{NAME}/{flavor}"), node.path(format!("var/lib/lxc/{vmid}/rootfs")));
+        (format!("/nodes/{}/{flavor}", node.name), node.path(format!("var/lib/lxc/{vmid}/rootfs")));
     let guest = || node.state().guests[&vmid.parse().unwrap()].clone();
     match verb {
         "create" => {

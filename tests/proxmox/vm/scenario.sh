@@ -17,7 +17,7 @@ mke2fs -q -t ext4 -L programs -d programs programs.disk 1G >/dev/null
 truncate --size=1G pool.disk
 # Larger than the image, as a box's disk is.
 qemu-img create -q -f qcow2 -F raw -b "$1" system.disk 8G
-nice qemu-system-x86_64 -accel tcg -smp 1 -m 2G -nodefaults -display none -vga std -no-reboot -serial file:console.log \
+nice qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nodefaults -display none -vga std -no-reboot -serial file:console.log \
     -device virtio-scsi-pci -drive if=none,id=system,file=system.disk -device scsi-hd,drive=system,bootindex=0 \
     -drive if=virtio,format=raw,file=programs.disk -drive if=virtio,format=raw,file=pool.disk \
     -chardev socket,id=agent,path=agent.sock,server=on,wait=off -device virtio-serial \
@@ -63,4 +63,5 @@ enter 'systemctl is-system-running --wait || { systemctl --failed; false; }'
 
 echo "The tests on a real thin pool, and of the firewall"
 enter 'set -e; mount -L programs /mnt; vgcreate -q pve /dev/vdb; lvcreate -q -L 512M -T pve/data
-    BB_BOX_TEST_PROGRAMS=/mnt /mnt/suite --include-ignored --nocapture --test-threads=1 thin_pool:: network::'
+    modprobe br_netfilter
+    BB_BOX_TEST_WHOLE_KERNEL=1 BB_BOX_TEST_PROGRAMS=/mnt /mnt/suite --include-ignored --nocapture --test-threads=2 thin_pool:: network::'

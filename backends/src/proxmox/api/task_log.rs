@@ -1,6 +1,6 @@
 //! Watches the node's task log on disk, so that the end of a task is seen at once.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -17,6 +17,7 @@ pub struct TaskLog {
     pub changes: watch::Receiver<()>,
     /// Notified when someone else's task on a guest has ended.
     pub outside_work: Arc<Notify>,
+    folder: PathBuf,
     _watcher: notify::RecommendedWatcher,
 }
 
@@ -44,13 +45,28 @@ impl TaskLog {
         watcher
             .watch(folder, RecursiveMode::NonRecursive)
             .with_context(|| format!("cannot watch {}", folder.display()))?;
-        Ok(Self { changes, outside_work, _watcher: watcher })
+        Ok(Self { changes, outside_work, folder: folder.to_owned(), _watcher: watcher })
     }
+
+    /// The last words of a task that the index has as ended.
+    pub fn status_of(&self, task: &Task) -> Option<String> {
+        let index = text_of(&self.folder.join("index"))?;
+        let rest = index.split_once(&format!("{} ", task.upid))?.1.split_once('\n')?.0;
+        Some(rest.split_once(' ')?.1.to_owned())
+    }
+
+    pub fn printed_by(&self, task: &Task) -> Option<String> {
+        text_of(&self.folder.join(format!("{:X}/{}", task.began.0 % 16, task.upid)))
+    }
+}
+
+fn text_of(file: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned())
 }
 
 /// Proxmox rotates the index at 50 kB.
 fn newest_outside(index: &Path, own_token: &str) -> Option<String> {
-    let text = String::from_utf8_lossy(&std::fs::read(index).ok()?).into_owned();
+    let text = text_of(index)?;
     let mut tasks = text.lines().rev().filter_map(|line| Task::named(line.split(' ').next()?));
     let is_noticed = |task: &Task| NOTICED.iter().any(|verb| task.kind.ends_with(verb));
     tasks.find(|task| task.user != own_token && is_noticed(task)).map(|task| task.upid)

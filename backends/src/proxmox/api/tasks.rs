@@ -170,17 +170,28 @@ impl Tasks {
 
     /// Runs a task to its end, however long that takes. The caller has the guest's turn.
     pub async fn run(&self, work: &Work) -> Result<Ended> {
+        Ok(self.see_through(work).await?.map_or(Ended::Unknown, |_| Ended::Well))
+    }
+
+    /// As `run`. Returns what the task printed, as far as Proxmox still has that.
+    pub async fn run_and_read(&self, work: &Work) -> Result<String> {
+        let task = self.see_through(work).await?;
+        Ok(task.and_then(|task| self.log.printed_by(&task)).unwrap_or_default())
+    }
+
+    /// `None` if Proxmox has no record of the task.
+    async fn see_through(&self, work: &Work) -> Result<Option<Task>> {
         let mut attempts = 0;
         loop {
             attempts += 1;
             let outcome = match self.begin(work).await? {
-                Ok(Some(task)) => self.end_of(&task).await?,
+                Ok(Some(task)) => self.end_of(&task).await?.map(|end| end.map(|()| task)),
                 Ok(None) => None,
                 Err(text) => Some(Err(text)),
             };
             match outcome {
-                None => return Ok(Ended::Unknown),
-                Some(Ok(())) => return Ok(Ended::Well),
+                None => return Ok(None),
+                Some(Ok(task)) => return Ok(Some(task)),
                 Some(Err(text)) if is_lock_timeout(&text) && attempts < LOCK_ATTEMPTS => {}
                 Some(Err(text)) => return Err(complaint(&text).into()),
             }
@@ -231,6 +242,9 @@ impl Tasks {
         let (mut changes, mut answered) = (self.log.changes.clone(), Instant::now());
         loop {
             changes.mark_unchanged();
+            if let Some(status) = self.log.status_of(task) {
+                return Ok(Some(verdict(&status)));
+            }
             match self.api.get(&path, &[]).await {
                 Ok(status) if status["status"] == "stopped" => {
                     return Ok(status["exitstatus"].as_str().map(verdict));

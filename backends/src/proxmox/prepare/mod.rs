@@ -3,6 +3,7 @@
 
 mod access;
 mod network;
+mod ports;
 mod template;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use anyhow::{Result, ensure};
 use bb_box_protocol::model::{BackendId, Failure, Fields, InstallId};
 
 pub use self::access::{grants, major_version};
+use self::ports::Ports;
 use super::Site;
 use super::api::Api;
 use super::labels::Role;
@@ -60,7 +62,7 @@ impl Prepare {
         let storages = Storages::read(&Api::new(&node, &token, &secret)?).await?;
         let storage = storages.get(&settings.storage)?;
 
-        network::set_up(&settings, &node)?;
+        network::set_up(&settings, &node, &token)?;
         say(format!("The bridge {} carries {}.", settings.bridge, settings.subnet));
 
         let maker = template::Maker { install, settings: &settings, node: &node, storage };
@@ -101,6 +103,12 @@ impl Prepare {
 }
 
 impl Site {
+    /// Fails if another backend on the bridge has one of this one's addresses.
+    pub(super) fn claim_addresses(&self) -> Result<()> {
+        let ports = Ports::of_own_bridge(&self.settings, &self.node)?;
+        ports.map_or(Ok(()), |ports| ports.claim(&self.api.token))
+    }
+
     /// Removes the guests that are left, and the token. The pool, the roles and the bridge stay, as
     /// other nodes and installs share them.
     pub(super) async fn purge(&self) -> Result<()> {
@@ -109,6 +117,9 @@ impl Site {
         guests.sort_by_key(|(role, _)| matches!(role, Role::Template(_)));
         for (_, guest) in guests {
             self.remove(&guest).await?;
+        }
+        if let Some(ports) = Ports::of_own_bridge(&self.settings, &self.node)? {
+            ports.release(&self.api.token)?;
         }
         if self.api.token == access::token_id(&self.install, &self.node, self.flavor) {
             access::remove_token(&self.node, &self.api.token)?;

@@ -2,26 +2,35 @@
 //! each other, the node or private networks.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bb_box_protocol::model::Failure;
 use ipnet::Ipv4Net;
 
+use super::ports::Ports;
 use crate::proxmox::node::Node;
 use crate::proxmox::settings::Settings;
 
 const HEADER: &str = "# Written by `bb-box-agent prepare`, which replaces it.";
 const PRIVATE: &str = "10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16";
+const FORWARDING: &str = "/etc/network/bb-box-forwarding.sh";
 
-pub fn set_up(settings: &Settings, node: &Node) -> Result<()> {
-    let bridge = &settings.bridge;
-    let stanza_file =
-        node.path(format!("/etc/network/interfaces.d/bb-box-{}", bridge.replace('.', "-")));
+/// It is there only for a bridge that `prepare` made.
+pub fn stanza_file(settings: &Settings, node: &Node) -> PathBuf {
+    node.path(format!("/etc/network/interfaces.d/bb-box-{}", settings.bridge.replace('.', "-")))
+}
+
+/// `token` names the backend.
+pub fn set_up(settings: &Settings, node: &Node, token: &str) -> Result<()> {
+    let (bridge, stanza_file) = (&settings.bridge, stanza_file(settings, node));
+    let ports_file = Ports::rules_file(settings);
     let rules_file = format!("/etc/network/bb-box-{bridge}.nft");
     let address = Ipv4Net::new(settings.gateway(), settings.subnet.prefix_len())?;
     let stanza = format!(
         "{HEADER}\nauto {bridge}\niface {bridge} inet static\n\taddress {address}\n\tbridge-ports none\n\
-         \tbridge-stp off\n\tbridge-fd 0\n\tpre-up nft -f {rules_file}\n\tpost-up sysctl -qw net.ipv4.ip_forward=1\n"
+         \tbridge-stp off\n\tbridge-fd 0\n\tpre-up nft -f {rules_file}\n\tpre-up nft -f {ports_file}\n\
+         \tpost-up sh {FORWARDING}\n"
     );
     match fs::read_to_string(&stanza_file) {
         // The other backend, or another install, has boxes on it.
@@ -50,6 +59,11 @@ pub fn set_up(settings: &Settings, node: &Node) -> Result<()> {
             "Add the line `source /etc/network/interfaces.d/*` to it, then run this again.",
         )
     );
+    let ports = Ports::open(settings, node)?;
+    ports.require_free(token)?;
+    ports.apply()?;
+    drop(ports);
+    fs::write(node.path(FORWARDING), include_str!("forwarding.sh"))?;
     let rules_file = node.path(rules_file);
     fs::write(&rules_file, rules(settings, node))?;
     node.run("nft", &["-f", &rules_file.to_string_lossy()])?;
@@ -91,14 +105,6 @@ table inet bb-box-{bridge} {{
 \tchain postrouting {{
 \t\ttype nat hook postrouting priority srcnat
 \t\tip saddr {subnet} oifname != \"{bridge}\" masquerade
-\t}}
-}}
-add table bridge bb-box-{bridge}
-delete table bridge bb-box-{bridge}
-table bridge bb-box-{bridge} {{
-\tchain forward {{
-\t\ttype filter hook forward priority filter
-\t\tmeta ibrname \"{bridge}\" drop
 \t}}
 }}
 "
