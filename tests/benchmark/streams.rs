@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use bb_box_tests::{Call, Rig};
 
@@ -11,7 +12,8 @@ use crate::figures::{Spread, timed, verdict};
 use crate::lxd::Lxd;
 
 const MAKE_INPUTS: &str = "head -c 1000000000 /dev/urandom >large
-for n in {1..100}; do mkdir -p small/$n; head -c 1000000 /dev/urandom | split -b 2000 -a 3 - small/$n/; done";
+for n in {1..100}; do mkdir -p many/$n; head -c 1000000 /dev/urandom | split -b 2000 -a 3 - many/$n/; done
+mkdir some; cp -r many/{1..10} some";
 const DIGEST: &str = "find \"$0\" -type f -print0 | sort -z | xargs -0 cat | cksum";
 
 /// Paths in a box are names in the user's home.
@@ -60,28 +62,38 @@ pub fn compare(name: &str, rounds: usize) {
     carriers.iter().for_each(|carrier| carrier.acquire(name));
 
     println!("| Job | BB Box | LXD | Times faster | At least as fast |\n|---|--:|--:|--:|---|");
-    let row = |title: &str, rounds: usize, job: &dyn Fn(&dyn Carrier) -> std::time::Duration| {
+    let row = |title: &str, rounds: usize, sides: usize, job: &dyn Fn(&dyn Carrier) -> Duration| {
         eprintln!("{title}");
-        let times: Vec<_> = (0..rounds).map(|_| carriers.map(job)).collect();
-        let [ours, theirs] =
-            [0, 1].map(|side| Spread::of(&times.iter().map(|pair| pair[side]).collect::<Vec<_>>()));
-        let ratio = theirs.median / ours.median;
-        println!("| {title} | {ours} | {theirs} | {ratio:.1}x | {} |", verdict(ratio >= 1.0));
+        let mut times = vec![Vec::new(); sides];
+        for side in (0..sides).cycle().take(rounds * sides) {
+            times[side].push(job(carriers[side]));
+        }
+        let ours = Spread::of(&times[0]);
+        let theirs = times.get(1).map(|times| Spread::of(times)).map(|theirs| {
+            let ratio = theirs.median / ours.median;
+            format!("{theirs} | {ratio:.1}x | {}", verdict(ratio >= 1.0))
+        });
+        println!("| {title} | {ours} | {} |", theirs.as_deref().unwrap_or("| |"));
     };
     let time = |mut command: Command| {
         rustix::fs::sync();
         timed(|| assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}"))
     };
-    // LXD needs most of a minute for the small files.
-    for (what, title, rounds) in [("large", "1 GB file", rounds), ("small", "50,000 files", 1)] {
+    // LXD needs minutes for the 50,000.
+    let inputs = [
+        ("large", "1 GB file", rounds, 2),
+        ("some", "5,000 files", 1, 2),
+        ("many", "50,000 files", 1, 1),
+    ];
+    for (what, title, rounds, sides) in inputs {
         let digest = here("", &[DIGEST, what]);
-        row(&format!("copy in, {title}"), rounds, &|carrier| {
+        row(&format!("copy in, {title}"), rounds, sides, &|carrier| {
             carrier.shell(name, &format!("sudo rm -rf {what}"));
             let took = time(carrier.push(name, rig.scratch(what).to_str().unwrap()));
             assert_eq!(carrier.run(name, &["sudo", "bash", "-c", DIGEST, what]), digest);
             took
         });
-        row(&format!("copy out, {title}"), rounds, &|carrier| {
+        row(&format!("copy out, {title}"), rounds, sides, &|carrier| {
             fs::create_dir(rig.scratch("out")).unwrap();
             let took = time(carrier.pull(name, what, rig.scratch("out").to_str().unwrap()));
             assert_eq!(here("out", &[DIGEST, what]), digest);
@@ -89,10 +101,10 @@ pub fn compare(name: &str, rounds: usize) {
             took
         });
     }
-    row("run, 1 GB of output", rounds, &|carrier| {
+    row("run, 1 GB of output", rounds, 2, &|carrier| {
         time(carrier.exec(name, &["cat", "/home/box/large"]))
     });
-    row("run, 1 GB of input", rounds, &|carrier| {
+    row("run, 1 GB of input", rounds, 2, &|carrier| {
         let mut counting = carrier.exec(name, &["bash", "-c", "(($(wc -c) == 1000000000))"]);
         counting.stdin(fs::File::open(rig.scratch("large")).unwrap());
         time(counting)

@@ -41,6 +41,8 @@ pub fn endpoint(install: &Install, socket: UdpSocket) -> Result<quinn::Endpoint>
     let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
     // The default would not know an earlier run's connection IDs, and would stay silent.
     config.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::default()));
+    // After a restart every agent needs its reset at once, and the default sends fifty a second.
+    config.min_reset_interval(Duration::ZERO);
     tls::endpoint(config, Some(install.controller.server_config()?), socket)
 }
 
