@@ -114,10 +114,14 @@ pub fn damaged_files(path: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Where the filesystem cannot, or is full already, the database goes on without.
+/// Where the filesystem cannot, or is full already, the database goes on without. On a tmpfs it would
+/// only hold memory.
 #[cfg(target_os = "linux")]
 fn reserve(file: &File) {
-    if let Ok(metadata) = file.metadata() {
+    const TMPFS: u32 = 0x0102_1994;
+    let is_in_memory =
+        rustix::fs::fstatfs(file).is_ok_and(|it| u32::try_from(it.f_type) == Ok(TMPFS));
+    if !is_in_memory && let Ok(metadata) = file.metadata() {
         rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, metadata.len(), RESERVE)
             .ok();
     }
