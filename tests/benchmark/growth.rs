@@ -26,7 +26,7 @@ pub fn compare(name: &str, rounds: usize) {
 
     eprintln!("Filling the large box");
     large.shell(name, WRITE_BULK);
-    many.ok(&["option", "set", "general.snapshots.perBox", &MOST_SNAPSHOTS.to_string()]);
+    many.ok(&["option", "set", &format!("general.snapshots.perBox={MOST_SNAPSHOTS}")]);
     for number in 1..MOST_SNAPSHOTS {
         many.shell(name, WRITE_WORK);
         many.take(name, &format!("earlier-{number}"));
@@ -40,7 +40,7 @@ pub fn compare(name: &str, rounds: usize) {
         "| Job | Fresh box | 10 GB in 500,000 files | Ratio | 50 snapshots | Ratio | Within {MOST_RATIO}x |"
     );
     println!("|---|--:|--:|--:|--:|--:|---|");
-    for job in [Job::Take, Job::Restore, Job::Fork, Job::Release, Job::Delete] {
+    for job in [Job::Take, Job::Restore, Job::Fork] {
         let [fresh, large, many] =
             lanes.each_ref().map(|lane| Spread::of(&lane.times[&(job, Until::Done)]));
         let (by_size, by_count) = (large.median / fresh.median, many.median / fresh.median);

@@ -46,7 +46,7 @@ impl Still {
                 let plain = SnapshotLabel::plain(id.clone(), label.clone(), name, now);
                 inventory.snapshots.push(HeldSnapshot {
                     label: SnapshotLabel { lineage: lineage.clone(), ..plain },
-                    capture: Capture { unflushed: None, fork_safety: fork_safety.clone() },
+                    capture: Capture::new(None, fork_safety.clone()),
                     complete: true,
                     size: Some(Bytes::gib(1)),
                     after: None,
