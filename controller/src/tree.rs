@@ -17,10 +17,27 @@ struct Member<'a> {
     parent: Option<&'a SnapshotId>,
 }
 
-fn members<'a>(caller: &Caller, mirror: &'a Mirror) -> Vec<Member<'a>> {
-    let seen = |id: &BoxId| mirror.boxes.get(id.as_str()).filter(|it| caller.sees_box(it));
+/// The box that a line of forks began with. `None` if one in the line is forgotten.
+fn founder<'a>(record: &'a BoxRecord, mirror: &'a Mirror) -> Option<&'a BoxId> {
+    let source = |fork: &&'a BoxRecord| {
+        mirror.boxes.get(fork.label.forked_from.as_ref()?.box_id.as_str()).map(AsRef::as_ref)
+    };
+    // Bounded, as labels come from hosts and could form a ring.
+    let first = std::iter::successors(Some(record), source).take(mirror.boxes.len()).last()?;
+    first.label.forked_from.is_none().then(|| first.id())
+}
+
+/// Those of the boxes that may share an ancestor with this one.
+fn members<'a>(caller: &Caller, of: &BoxRecord, mirror: &'a Mirror) -> Vec<Member<'a>> {
+    let own = founder(of, mirror);
+    let may_be_kin =
+        |other| own.is_none_or(|own| founder(other, mirror).is_none_or(|it| it == own));
+    let kin: BTreeMap<&BoxId, &BoxRecord> = (mirror.boxes.values().map(AsRef::as_ref))
+        .filter(|record: &&BoxRecord| caller.sees_box(record) && may_be_kin(*record))
+        .map(|record| (record.id(), record))
+        .collect();
     let mut snapshots: Vec<_> = (mirror.snapshots.values())
-        .filter_map(|snapshot| Some((&**seen(&snapshot.label.source.id)?, &**snapshot)))
+        .filter_map(|snapshot| Some((*kin.get(&snapshot.label.source.id)?, &**snapshot)))
         .filter(|(source, snapshot)| snapshot.exists() && caller.sees_snapshot(source, snapshot))
         .collect();
     snapshots.sort_by_key(|(_, snapshot)| snapshot.label.taken_at);
@@ -38,7 +55,7 @@ fn members<'a>(caller: &Caller, mirror: &'a Mirror) -> Vec<Member<'a>> {
             ancestors.chain(origin.map(|it| &it.snapshot_id)).find(|id| shown.contains(id));
         Member { source, snapshot, parent }
     };
-    let mut boxes: Vec<_> = mirror.boxes.keys().filter_map(|id| seen(&id.parse().ok()?)).collect();
+    let mut boxes: Vec<_> = kin.values().copied().collect();
     boxes.retain(|record| record.state != BoxState::Released);
     boxes.sort_by_key(|record| record.label.created_at);
     let taken = snapshots.iter().map(|(source, snapshot)| member(source, Some(snapshot)));
@@ -87,6 +104,6 @@ impl Controller {
             column,
             branches,
         };
-        Ok(lay_out(&members(caller, &mirror), record.id()).into_iter().map(node).collect())
+        Ok(lay_out(&members(caller, &record, &mirror), record.id()).into_iter().map(node).collect())
     }
 }

@@ -40,16 +40,10 @@ impl Controller {
 
     /// Returns a note for each running box that was not reached.
     pub(super) async fn spread_secrets(&self, scope: &SecretScope) -> Result<Vec<String>> {
-        let boxes = self.database.read(|records| {
-            let mut boxes = Vec::new();
-            for record in records.live_boxes()? {
-                let may_run = !matches!(record.state, BoxState::Stopped | BoxState::Gone);
-                if may_run && scopes_reaching(&record).contains(scope) {
-                    boxes.push(record);
-                }
-            }
-            Ok(boxes)
-        })?;
+        let mut boxes = self.database.read(|records| records.live_boxes())?;
+        boxes.retain(|record| {
+            !matches!(record.state, BoxState::Stopped | BoxState::Gone) && reaches(scope, record)
+        });
         let place = async |record: &BoxRecord| {
             let error = self.place_secrets(record, true).await.err()?;
             let name = &record.label.name;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use bb_box_protocol::api::{
     AnswerForm, Begin, Change, Check, Form, OperationRequest, Plan, PutBackPlan, RestorePlan,
     RestoreRequest, ToolStep,
@@ -74,8 +74,7 @@ pub(super) async fn with_any_yes(cx: &Context, call: Begin) -> Result<ToolStep> 
 
 async fn restore_now(cx: &Context, call: Begin) -> Result<ToolStep> {
     let report = cx.see_through(call.clone()).await?;
-    let (snapshot, undo) =
-        report.snapshot.as_ref().zip(report.undo.as_ref()).context("the report has no undo")?;
+    let (snapshot, undo) = (report.snapshot()?, report.undo()?);
     let by = match &cx.caller {
         Caller::AgentWithYes(thread) => format!(", on a yes given in {thread}"),
         _ => String::new(),

@@ -1,6 +1,6 @@
 //! The tools that take, list and delete snapshots.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use bb_box_protocol::api::{Change, ListSnapshots, TakeRequest, ToolStep};
 use bb_box_protocol::model::{Note, SnapshotName};
 use schemars::JsonSchema;
@@ -38,7 +38,7 @@ impl Tool for Take {
                 Change::Take(TakeRequest { name, note, memory, checkpoint: false }),
             ))
             .await?;
-        let snapshot = report.snapshot.as_ref().context("the report names no snapshot")?;
+        let snapshot = report.snapshot()?;
         let text = format!("Took \"{}\" ({}) of {}.", snapshot.name, snapshot.id, snapshot.r#box);
         let next = match report.r#box.threads_on_it.is_empty() {
             true => "Go on with your change. If it goes wrong, go back with box_restore.",
@@ -95,7 +95,7 @@ impl Tool for Delete {
     async fn call(self, cx: &Context) -> Result<ToolStep> {
         let report =
             cx.operate(change_of(&self.r#box, Change::Delete { snapshot: self.snapshot })).await?;
-        let snapshot = report.snapshot.context("the report names no snapshot")?;
+        let snapshot = report.snapshot()?;
         let text = format!("Deleted \"{}\" of {}.", snapshot.name, snapshot.r#box);
         answer(text, json!({ "snapshot": snapshot }), "Nothing more is needed.")
     }

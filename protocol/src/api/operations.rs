@@ -1,5 +1,6 @@
 //! Operations change a host. Each is asked for, planned, and then followed to its end.
 
+use anyhow::Context;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use schemars::JsonSchema;
@@ -411,4 +412,16 @@ pub struct Report {
     pub notes: Vec<String>,
     #[serde(default)]
     pub build: Option<BuildOutcome>,
+}
+
+impl Report {
+    /// For an operation that always has one.
+    pub fn snapshot(&self) -> anyhow::Result<&SnapshotView> {
+        self.snapshot.as_ref().context("the report names no snapshot")
+    }
+
+    /// For an operation that always saves a way back.
+    pub fn undo(&self) -> anyhow::Result<&SnapshotView> {
+        self.undo.as_ref().context("the report names no undo")
+    }
 }

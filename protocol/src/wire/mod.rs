@@ -1,6 +1,8 @@
 //! Messages between programs. Postcard does not describe itself, so a change to any type that is
 //! sent here needs a new version in [`handshake`].
 
+#[cfg(feature = "host")]
+pub mod clipped;
 pub mod command;
 #[cfg(feature = "host")]
 pub mod contents;

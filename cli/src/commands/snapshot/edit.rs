@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bb_box_protocol::api::{Change, Edit, Plan, SnapshotView};
 use bb_box_protocol::model::Printable;
 use jiff::civil::Date;
@@ -54,11 +54,8 @@ impl Chosen {
         client: &Client,
     ) -> Result<u8> {
         let request = self.target.request(Change::Edit { snapshot: self.snapshot, edit });
-        let view = client
-            .operate(ui, request, &self.repeatable)
-            .await?
-            .snapshot
-            .context("the answer names no snapshot")?;
-        ui.result(&view, || say(&view))
+        let report = client.operate(ui, request, &self.repeatable).await?;
+        let view = report.snapshot()?;
+        ui.result(view, || say(view))
     }
 }

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bb_box_protocol::api::{
     Change, DiffFile, DiffSnapshot, FileEntry, FileKind, ListFiles, PutBackRequest, TextDiff,
 };
@@ -130,11 +130,7 @@ impl Get {
         let request =
             target.request(Change::PutBack(PutBackRequest { snapshot, path: path.clone() }));
         let report = client.operate(ui, request, &repeatable).await?;
-        let (from, saved) = report
-            .snapshot
-            .as_ref()
-            .zip(report.undo.as_ref())
-            .context("the answer names no snapshots")?;
+        let (from, saved) = (report.snapshot()?, report.undo()?);
         let printed = ui.result(&report, || {
             format!("Put {path} back in {} from \"{}\".", report.r#box.name, from.name)
         });

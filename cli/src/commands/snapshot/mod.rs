@@ -6,7 +6,7 @@ mod look;
 mod restore;
 mod take;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bb_box_protocol::api::{
     Change, Edit, ForgetSnapshots, ShowCosts, ShowTree, SnapshotView, TreeNode,
 };
@@ -155,14 +155,11 @@ impl Snapshot {
 
 async fn delete(chosen: Chosen, ui: &Ui, client: &Client) -> Result<u8> {
     let request = chosen.target.request(Change::Delete { snapshot: chosen.snapshot });
-    let view = client
-        .operate(ui, request, &chosen.repeatable)
-        .await?
-        .snapshot
-        .context("the answer names no snapshot")?;
+    let report = client.operate(ui, request, &chosen.repeatable).await?;
+    let view = report.snapshot()?;
     let keep =
         view.kept_until.map(|last| format!(", which was kept until {last}")).unwrap_or_default();
-    ui.result(&view, || format!("Deleted \"{}\" of {}{keep}.", view.name, view.r#box))
+    ui.result(view, || format!("Deleted \"{}\" of {}{keep}.", view.name, view.r#box))
 }
 
 async fn tree(target: &Target, ui: &Ui, client: &Client) -> Result<u8> {

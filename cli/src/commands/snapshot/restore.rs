@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bb_box_protocol::api::{Change, Plan, RestorePlan, RestoreRequest};
 use bb_box_protocol::model::Failure;
 
@@ -57,7 +57,7 @@ impl Restore {
             .into());
         }
         let report = client.operate(ui, request, &repeatable).await?;
-        let snapshot = report.snapshot.as_ref().context("the answer names no snapshot")?;
+        let snapshot = report.snapshot()?;
         let printed = ui.result(&report, || {
             format!(
                 "Restored {} to \"{}\" in {}.",

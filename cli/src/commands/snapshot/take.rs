@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bb_box_protocol::api::{Change, TakeRequest};
 use bb_box_protocol::model::{Note, SnapshotName};
 
@@ -37,12 +37,9 @@ impl Take {
             note: self.note,
             memory: self.memory,
         }));
-        let view = client
-            .operate(ui, request, &self.repeatable)
-            .await?
-            .snapshot
-            .context("the answer names no snapshot")?;
-        ui.result(&view, || {
+        let report = client.operate(ui, request, &self.repeatable).await?;
+        let view = report.snapshot()?;
+        ui.result(view, || {
             format!(
                 "Took \"{}\" ({}) of {} in {}.",
                 view.name,
