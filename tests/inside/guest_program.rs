@@ -42,6 +42,7 @@ pub fn new_label() -> BoxLabel {
         created_at: "2027-01-02T03:04:05Z".parse().unwrap(),
         forked_from: None,
         image: None,
+        project: None,
     }
 }
 

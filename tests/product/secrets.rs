@@ -14,6 +14,7 @@ fn secrets_stay_out_of_copies() {
         the_narrowest_scope_counts_and_others_get_nothing,
         an_agent_changes_only_its_own,
         a_fork_loses_the_wiped_paths,
+        a_box_keeps_its_project_when_the_records_are_lost,
     );
 }
 
@@ -111,4 +112,13 @@ fn a_fork_loses_the_wiped_paths(rig: &Rig) {
         "its wipe failed",
     );
     assert!(!rig.column(&["list"], "name").contains(&"third".to_owned()));
+}
+
+fn a_box_keeps_its_project_when_the_records_are_lost(rig: &Rig) {
+    rig.kill("controller");
+    fs::remove_file(rig.home().join("snapshots.db")).unwrap();
+    rig.ok(&["up"]);
+    Call::ok(&mut setting(rig, "LATER", "project's", &["--project", "shop"]));
+    let values = ["mine", "first", "copy"].map(|name| rig.run(name, "echo ${LATER-unset}"));
+    assert_eq!(values, ["project's", "project's", "unset"]);
 }

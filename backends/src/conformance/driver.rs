@@ -36,6 +36,7 @@ impl<'a> Driver<'a> {
             created_at: LABEL_TIME.parse()?,
             forked_from: None,
             image: None,
+            project: None,
         })
     }
 

@@ -204,6 +204,7 @@ impl Saved {
             created_at: taken_at,
             forked_from: None,
             image: None,
+            project: None,
         };
         let label = SnapshotLabel {
             id: id.parse().ok()?,

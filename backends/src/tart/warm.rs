@@ -158,6 +158,7 @@ impl Mac {
             created_at: Timestamp::now(),
             forked_from: None,
             image: None,
+            project: None,
         };
         let warmth = Warmth { image: self.build_of(image), asked: size, ready_at: None };
         let turn = self.turn(id).await?;

@@ -250,6 +250,7 @@ impl Controller {
             created_at: now,
             forked_from: None,
             image: None,
+            project: moved.and_then(|snapshot| snapshot.label.source.project.clone()),
         };
         let taken_at = manifest.taken_at.min(now - SignedDuration::from_secs(1));
         let label = SnapshotLabel {

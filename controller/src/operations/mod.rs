@@ -215,13 +215,6 @@ impl Controller {
             _ => facts.as_ref().map(|facts| rules::needs(&plan, facts)).unwrap_or_default(),
         };
         let saga = sagas::begin(plan, &call.request, facts.as_ref(), &cx)?;
-        if let OperationRequest::Acquire(request) = &call.request {
-            let project = match caller.thread().or(request.thread.as_ref()) {
-                Some(thread) => records.project_of(thread)?,
-                None => request.project.clone(),
-            };
-            cx.change_box(saga.subject(), |record| record.project.clone_from(&project))?;
-        }
         let subject = records.get_box(saga.subject())?;
         let pending = pending_step(&saga, subject.backend, &cx)?;
         let operation = Operation {

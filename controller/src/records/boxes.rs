@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use bb_box_protocol::api::{BoxEnrolment, BoxRef, BoxState, ThreadOnBox};
 use bb_box_protocol::host::stored;
 use bb_box_protocol::model::{
-    BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner, Project, SnapshotId,
-    SnapshotName, Taker,
+    BackendId, BoxId, BoxLabel, BoxName, Failure, HostName, Owner, SnapshotId, SnapshotName, Taker,
 };
 use bb_box_protocol::wire::link::OutsideRollback;
 use jiff::Timestamp;
@@ -45,9 +44,6 @@ pub struct BoxRecord {
     /// The snapshots that its present state descends from, nearest first.
     #[serde(default)]
     pub lineage: Vec<SnapshotId>,
-    /// Whose secrets it gets. It is fixed when the box is made, though its thread may move on.
-    #[serde(default)]
-    pub project: Option<Project>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,7 +91,6 @@ impl BoxRecord {
             in_bb: InBb::default(),
             last_restore: None,
             lineage: Vec::new(),
-            project: None,
         }
     }
 

@@ -52,6 +52,7 @@ pub fn facts() -> Facts {
         created_at: now.timestamp(),
         forked_from: None,
         image: None,
+        project: None,
     };
     Facts {
         caller: crate::Caller::Person,

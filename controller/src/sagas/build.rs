@@ -65,7 +65,7 @@ enum Step {
 
 impl Build {
     pub fn begin(plan: BuildPlan, cx: &Context) -> Result<Self> {
-        let label = record_new_box(plan.r#box.clone(), Owner::Build, None, cx)?;
+        let label = record_new_box(plan.r#box.clone(), Owner::Build, None, None, cx)?;
         // Its disk must name no box, so it gets no marker.
         cx.change_box(&label.id, |record| record.unmarked = false)?;
         let (now, random) = (cx.time(), cx.random(rand::RngExt::random::<u16>));

@@ -19,7 +19,7 @@ mod take;
 
 use anyhow::Result;
 use bb_box_protocol::api::{Change, OperationRequest, Plan, Report};
-use bb_box_protocol::model::{BoxId, Failure, SnapshotId};
+use bb_box_protocol::model::{BoxId, Failure, Project, SnapshotId};
 use bb_box_protocol::wire::command::{Command, Outcome};
 use serde::{Deserialize, Serialize};
 
@@ -104,15 +104,16 @@ pub fn begin(
     cx: &Context,
 ) -> Result<AnySaga> {
     let facts = || anyhow::Context::context(facts, "the plan has no box");
+    let acquire =
+        if let OperationRequest::Acquire(request) = request { Some(request) } else { None };
+    let project = || acquire.and_then(|request| request.project.as_ref()).map(Project::digest);
     Ok(match plan {
-        Plan::Acquire(plan) => NewBox::acquire(
-            plan,
-            matches!(request, OperationRequest::Acquire(request) if request.spare),
-            cx,
-        )?
-        .into(),
+        Plan::Acquire(plan) => {
+            NewBox::acquire(plan, acquire.is_some_and(|request| request.spare), project(), cx)?
+                .into()
+        }
         Plan::Build(plan) => Build::begin(plan, cx)?.into(),
-        Plan::Claim(plan) => NewBox::claim(plan, cx)?.into(),
+        Plan::Claim(plan) => NewBox::claim(plan, project(), cx)?.into(),
         Plan::Edit(plan) => Edit::begin(plan, cx)?.into(),
         Plan::Fork(plan) => NewBox::fork(plan, facts()?, cx)?.into(),
         Plan::Start => Start::begin(&facts()?.subject, cx)?.into(),

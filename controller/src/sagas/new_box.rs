@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{BoxState, ClaimPlan, ForkPlan, NewBoxPlan, Report};
 use bb_box_protocol::model::{
-    BoxId, BoxLabel, BoxName, Capture, Failure, ForkSafety, KindAbilities, Layer, Origin, Owner,
-    Verdict,
+    BoxId, BoxLabel, BoxName, Capture, Digest, Failure, ForkSafety, KindAbilities, Layer, Origin,
+    Owner, Verdict,
 };
 use bb_box_protocol::wire::command::{Command, Outcome, Source};
 use serde::{Deserialize, Serialize};
@@ -50,10 +50,18 @@ enum Step {
 }
 
 impl NewBox {
-    pub fn acquire(plan: NewBoxPlan, is_spare: bool, cx: &Context) -> Result<Self> {
+    pub fn acquire(
+        plan: NewBoxPlan,
+        is_spare: bool,
+        project: Option<Digest>,
+        cx: &Context,
+    ) -> Result<Self> {
         let owner = if is_spare { Owner::Spare } else { plan.thread.clone().into() };
         let layers = plan.layers.clone();
-        Ok(Self { layers, ..Self::at(Step::Create, record_new_box(plan, owner, None, cx)?) })
+        Ok(Self {
+            layers,
+            ..Self::at(Step::Create, record_new_box(plan, owner, None, project, cx)?)
+        })
     }
 
     fn at(step: Step, label: BoxLabel) -> Self {
@@ -61,12 +69,13 @@ impl NewBox {
         Self { label, snapshot: None, kinds: BTreeMap::new(), layers, notes, step }
     }
 
-    pub fn claim(plan: ClaimPlan, cx: &Context) -> Result<Self> {
+    pub fn claim(plan: ClaimPlan, project: Option<Digest>, cx: &Context) -> Result<Self> {
         let mut record = cx.records.get_box(&plan.spare)?;
         let owner = Owner::from(plan.r#box.thread);
         let name = free_name(plan.r#box.name.or(Some(record.label.name.clone())), &owner, cx)?;
         record.label = BoxLabel {
             name,
+            project: project_for(&owner, project, cx)?,
             owner,
             created_at: cx.time(),
             image: plan.r#box.image,
@@ -88,13 +97,14 @@ impl NewBox {
             taken_at: plan.snapshot.taken_at,
         };
         let owner = plan.fork.thread.clone().into();
-        let label = record_new_box(plan.fork, owner, Some(origin.clone()), cx)?;
+        let label = record_new_box(
+            plan.fork,
+            owner,
+            Some(origin.clone()),
+            source.label.project.clone(),
+            cx,
+        )?;
         cx.descend(&label.id, &snapshot.label)?;
-        let project = match label.owner.thread() {
-            Some(thread) => cx.records.project_of(thread)?,
-            None => source.project.clone(),
-        };
-        cx.change_box(&label.id, |record| record.project.clone_from(&project))?;
         let (name, taken) = (&origin.snapshot_name, rules::in_words(origin.taken_at, &cx.now));
         cx.log(
             &label.id,
@@ -198,10 +208,17 @@ pub(super) fn free_name(mut name: Option<BoxName>, owner: &Owner, cx: &Context) 
     }
 }
 
+/// A thread's box is of the project that the thread is in now, whatever was given.
+fn project_for(owner: &Owner, given: Option<Digest>, cx: &Context) -> Result<Option<Digest>> {
+    let Some(thread) = owner.thread() else { return Ok(given) };
+    Ok(cx.records.project_of(thread)?.map(|project| project.digest()))
+}
+
 pub(super) fn record_new_box(
     plan: NewBoxPlan,
     owner: Owner,
     forked_from: Option<Origin>,
+    project: Option<Digest>,
     cx: &Context,
 ) -> Result<BoxLabel> {
     let (install, name) = (cx.controller.install.clone(), free_name(plan.name, &owner, cx)?);
@@ -209,6 +226,7 @@ pub(super) fn record_new_box(
         install,
         id: cx.random(BoxId::random),
         name,
+        project: project_for(&owner, project, cx)?,
         owner,
         kind: plan.kind,
         size: plan.size,

@@ -10,7 +10,7 @@ use bb_box_protocol::wire::session::Session;
 use futures_util::future::join_all;
 use tokio::io::{empty, sink};
 
-use super::store::scopes_reaching;
+use super::store::reaches;
 use crate::Controller;
 use crate::records::BoxRecord;
 

@@ -10,7 +10,7 @@ use bb_box_protocol::api::{
 use bb_box_protocol::model::{Failure, SecretName, Taker};
 
 pub use self::store::SecretFile;
-use self::store::{Entry, scope_of, scopes_reaching};
+use self::store::{Entry, reaches, scope_of};
 use crate::{Caller, Controller, rules};
 
 const LONGEST_VALUE: usize = 64 << 10;
@@ -94,15 +94,15 @@ impl Controller {
     pub async fn list_secrets(&self, caller: &Caller, _: ListSecrets) -> Result<Vec<SecretView>> {
         let mut views = self.secrets.views();
         let Some(thread) = caller.thread() else { return Ok(views) };
-        let scopes = self.database.read(|records| {
-            let mut scopes = vec![SecretScope::Thread(thread.clone())];
-            scopes.extend(records.project_of(thread)?.map(SecretScope::Project));
-            for record in caller.boxes(records)?.iter().filter(|record| caller.owns(record)) {
-                scopes.extend(scopes_reaching(record));
-            }
-            Ok(scopes)
-        })?;
-        views.retain(|view| scopes.contains(&view.scope));
+        let (project, mut boxes) = self
+            .database
+            .read(|records| Ok((records.project_of(thread)?, caller.boxes(records)?)))?;
+        boxes.retain(|record| caller.owns(record));
+        let own = [Some(SecretScope::Thread(thread.clone())), project.map(SecretScope::Project)];
+        views.retain(|SecretView { scope, .. }| {
+            own.iter().flatten().any(|own| own == scope)
+                || boxes.iter().any(|record| reaches(scope, record))
+        });
         Ok(views)
     }
 }

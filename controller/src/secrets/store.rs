@@ -29,13 +29,15 @@ pub fn scope_of(record: &BoxRecord) -> SecretScope {
 }
 
 /// A spare and a build's box are nobody's, and get none.
-pub fn scopes_reaching(record: &BoxRecord) -> Vec<SecretScope> {
-    if matches!(record.label.owner, Owner::Spare | Owner::Build) {
-        return Vec::new();
+pub fn reaches(scope: &SecretScope, BoxRecord { label, .. }: &BoxRecord) -> bool {
+    match scope {
+        _ if matches!(label.owner, Owner::Spare | Owner::Build) => false,
+        SecretScope::Project(project) => {
+            label.project.as_ref().is_some_and(|own| *own == project.digest())
+        }
+        SecretScope::Thread(thread) => label.owner.thread() == Some(thread),
+        SecretScope::Box { id, .. } => *id == label.id,
     }
-    let project = record.project.clone().map(SecretScope::Project);
-    let thread = record.label.owner.thread().cloned().map(SecretScope::Thread);
-    project.into_iter().chain(thread).chain([scope_of(record)]).collect()
 }
 
 impl SecretFile {
@@ -48,8 +50,8 @@ impl SecretFile {
     }
 
     pub fn of_box(&self, record: &BoxRecord) -> BTreeMap<SecretName, Secret> {
-        let (scopes, entries) = (scopes_reaching(record), self.entries.lock());
-        let reaching = entries.iter().filter(|entry| scopes.contains(&entry.view.scope));
+        let entries = self.entries.lock();
+        let reaching = entries.iter().filter(|entry| reaches(&entry.view.scope, record));
         reaching.map(|entry| (entry.view.name.clone(), entry.value.clone())).collect()
     }
 

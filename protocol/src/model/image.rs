@@ -47,6 +47,11 @@ checked_text!(
 );
 
 impl Project {
+    /// What stands for it in a label, which is short and which providers show.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.0)
+    }
+
     pub fn is_folder(&self) -> bool {
         self.0.starts_with('/')
     }

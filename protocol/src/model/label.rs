@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BoxId, BoxImage, BoxName, ForkSafety, InstallId, Note, Owner, Size, SnapshotId, SnapshotName,
-    ThreadName,
+    BoxId, BoxImage, BoxName, Digest, ForkSafety, InstallId, Note, Owner, Size, SnapshotId,
+    SnapshotName, ThreadName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct BoxLabel {
     /// `None` for its backend's own image.
     #[serde(default)]
     pub image: Option<BoxImage>,
+    /// Whose secrets it gets. It is fixed when the box is made, though its thread may move on.
+    #[serde(default)]
+    pub project: Option<Digest>,
 }
 
 /// The snapshot that a fork was made from.
