@@ -101,11 +101,19 @@ test("what comes out of a snapshot stays in the workspace", async () => {
   await agent.ok("box_snapshot_delete", from);
 });
 
-test("the thread is named after the folder", async () => {
-  const cwd = folder();
+test("the thread is named after the folder, and a namesake's is another", async () => {
+  const [cwd, namesake] = [join(folder(), "app"), join(folder(), "app")];
+  for (const path of [cwd, namesake]) mkdirSync(path);
   const { ok } = await connect({ cwd });
   const made = (await ok("box_acquire", { wait: false })).box;
-  assert.equal(made.thread, basename(cwd));
+  assert.match(made.thread, /^app-[0-9a-f]{8}$/);
+  await ok("box_secret", { name: "OURS", value: "hush" });
+  const seenFrom = async (cwd) => {
+    const { ok } = await connect({ cwd });
+    return [(await ok("box_list")).boxes.length, (await ok("box_secret")).secrets.length];
+  };
+  assert.deepEqual(await seenFrom(cwd), [1, 1]);
+  assert.deepEqual(await seenFrom(namesake), [0, 0]);
   await until(
     "it is ready",
     async () => (await ok("box_status", { box: made.id })).box.state === "ready",

@@ -49,17 +49,15 @@ impl Workspace {
         &self.root
     }
 
-    /// The folder's name. If that is no thread's name, what is left of it and a digest of the rest.
+    /// The folder's name and a digest of its path, so that namesakes share no box and no secret.
     pub fn thread_name(&self) -> Result<ThreadName, Failure> {
         let name = self.root.file_name().unwrap_or_default().to_string_lossy();
-        name.parse().or_else(|_| {
-            let words = name
-                .split(|letter: char| !letter.is_ascii_alphanumeric())
-                .filter(|word| !word.is_empty());
-            let stem: String = words.flat_map(|word| word.chars().chain(['-'])).take(56).collect();
-            let digest: String = Digest::of(name.as_bytes()).as_str().chars().take(6).collect();
-            (stem + &digest).parse()
-        })
+        let words = name
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && !"._".contains(letter))
+            .filter(|word| !word.is_empty());
+        let stem = words.flat_map(|word| word.chars().chain(['-'])).take(56);
+        let digest = Digest::of(self.root.as_os_str().as_encoded_bytes());
+        stem.chain(digest.as_str().chars().take(8)).collect::<String>().parse()
     }
 
     fn confine(&self, path: &Path) -> Result<PathBuf, Failure> {
@@ -185,9 +183,10 @@ mod tests {
                 Workspace { root: folder.into(), home, one_at_a_time: Default::default() };
             workspace.thread_name().unwrap().to_string()
         };
-        assert_eq!(name("/src/my_app.rs"), "my_app.rs");
+        assert!(name("/src/my_app.rs").starts_with("my_app.rs-"));
+        assert_ne!(name("/ours/app"), name("/theirs/app"));
         assert!(name("/src/My App (old)").starts_with("My-App-old-"));
         assert_ne!(name("/src/雪"), name("/src/雨"));
-        assert_eq!((name("/").len(), name(&"a".repeat(99)).len()), (6, 62));
+        assert_eq!((name("/").len(), name(&"a".repeat(99)).len()), (8, 64));
     }
 }
