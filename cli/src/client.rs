@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bb_box_host_agent::program::require_not_joined;
 use bb_box_protocol::api::*;
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
@@ -117,6 +118,10 @@ impl Client {
     }
 
     fn not_running(&self) -> Failure {
+        if let Err(joined) = require_not_joined(&self.home) {
+            let next = "Run this on the controller's machine. Or run `bb-box remote add <name>` there, and `bb-box login` here.";
+            return Failure { next: next.to_owned(), ..joined };
+        }
         Failure::later(
             format!("BB Box is not running in {}", self.home.path().display()),
             "Start it with `bb-box up`.",

@@ -48,6 +48,7 @@ pub use self::access::Caller;
 use self::access::Credentials;
 use self::config::ConfigFile;
 use self::fleet::FleetFile;
+pub use self::fleet::has_other_hosts;
 use self::hosts::Hosts;
 use self::listeners::OutsidePort;
 use self::metrics::Timings;
@@ -90,7 +91,7 @@ impl Controller {
         create_private_folder(&home.controller())?;
         let database = Database::open(&home.database())?;
         let run = database.write(|records| records.begin_run(0))?;
-        let fleet = FleetFile::open(home.controller().join("fleet.json"))?;
+        let fleet = FleetFile::open(&home)?;
         let controller = Arc::new(Self {
             install,
             database,

@@ -71,6 +71,7 @@ impl Controller {
             name: label.name,
             r#box: source.label.name.clone(),
             box_id: label.source.id,
+            host: Some(source.host.clone()),
             box_released: source.state == BoxState::Released,
             found: source.state == BoxState::Released
                 && label.kept_until.is_none()

@@ -100,7 +100,10 @@ pub fn a_move_goes_on_after_a_cut(rig: &Rig) {
     );
     assert!(names_in(&pool.join("incoming")).is_empty());
 
+    let purge = ["down", "--purge", "--yes", "--delete-kept"];
+    rig.refused(&purge, 1, "the snapshot \"work\" of fox-on-far on far");
     assert_eq!(rig.fork("fox-on-far", id_of(&moved), "afar")["host"], "far");
+    rig.refused(&purge, 1, "afar on far");
     assert_eq!(rig.run("afar", "cat w/hard"), "text");
     assert_ne!(rig.run("afar", IDENTITY), rig.run("fox", IDENTITY));
 }

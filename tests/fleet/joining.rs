@@ -210,6 +210,8 @@ fn a_host_is_cleared_only_when_told_so(rig: &Rig) {
     let mut purge = rig.command(&["down", "--purge", "--yes"]);
     let purge = bb_box_tests::Call::of(purge.env("BB_BOX_HOME", host.home()));
     assert!(purge.stderr.contains("the host cleared") && !host.home().join("controller").exists());
+    let list = bb_box_tests::Call::of(rig.command(&["list"]).env("BB_BOX_HOME", host.home()));
+    assert!(list.stderr.contains("bb-box login") && !list.stderr.contains("bb-box up"), "{list:?}");
     assert_eq!(rig.host("cleared")["state"], "online");
     assert_eq!(host.call(&["uninstall"]).status, 0);
     rig.wait_for_host("cleared", "offline");

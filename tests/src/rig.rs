@@ -215,7 +215,7 @@ impl Drop for Rig {
                 );
             }
         }
-        let purge = self.call(&["down", "--purge", "--yes", "--delete-kept"]);
+        let purge = self.call(&["down", "--purge", "--yes", "--delete-kept", "--abandon-hosts"]);
         assert!(purge.status == 0 || std::thread::panicking(), "{purge:#?}");
     }
 }

@@ -1,11 +1,12 @@
 use std::fs;
 
 use anyhow::Result;
+use bb_box_controller::has_other_hosts;
 use bb_box_host_agent::program::require_not_joined;
-use bb_box_protocol::api::{BoxState, BoxView, LOCAL_HOST, ListBoxes, ListSnapshots, SnapshotView};
+use bb_box_protocol::api::{BoxView, LOCAL_HOST, ListBoxes, ListSnapshots, SnapshotView};
 use bb_box_protocol::host::daemon::Daemon;
 use bb_box_protocol::host::home::Home;
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Failure, HostName};
 use serde::Serialize;
 use serde_json::json;
 
@@ -25,6 +26,9 @@ pub struct Down {
     /// Purge kept snapshots too.
     #[arg(long, requires = "purge")]
     delete_kept: bool,
+    /// Purge although other hosts hold boxes or snapshots. Those stay there, out of reach for good.
+    #[arg(long, requires = "purge")]
+    abandon_hosts: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -58,8 +62,8 @@ impl Down {
             })?;
         }
         let _one_at_a_time = lock(&home)?;
-        if self.purge && !(self.yes && self.delete_kept) {
-            self.confirm(ui, &home, contents(client, &home).await?)?;
+        if self.purge && self.needs_records(client, &home) {
+            self.confirm(ui, &home, contents(client, &home).await.map_err(unlisted)?)?;
         }
         let action: &[&str] = match (self.purge, self.delete_kept) {
             (false, _) => &["stop"],
@@ -86,11 +90,19 @@ impl Down {
         ui.result(&json!({ "purged": true }), || format!("Purged {}.", home.path().display()))
     }
 
+    /// Where it needs none, a home whose controller cannot start can still be purged.
+    fn needs_records(&self, client: &Client, home: &Home) -> bool {
+        let may_have_hosts = || client.service().is_some() || has_other_hosts(home).unwrap_or(true);
+        !(self.yes && self.delete_kept) || !self.abandon_hosts && may_have_hosts()
+    }
+
     fn confirm(&self, ui: &Ui, home: &Home, contents: Contents) -> Result<()> {
-        require_none_elsewhere(&contents.boxes)?;
+        if !self.abandon_hosts {
+            require_none_elsewhere(&contents)?;
+        }
         let kept =
             contents.snapshots.iter().filter(|snapshot| snapshot.kept_until.is_some()).count();
-        if self.yes && kept == 0 {
+        if self.yes && (kept == 0 || self.delete_kept) {
             return Ok(());
         }
         ui.result(&contents, || {
@@ -108,41 +120,48 @@ impl Down {
             )
         })?;
         let flags = if kept > 0 { "--yes --delete-kept" } else { "--yes" };
+        let more = if self.abandon_hosts { " --abandon-hosts" } else { "" };
         Err(Failure::refused(
             "nothing was removed",
-            format!("To remove all that for good, run `bb-box down --purge {flags}`."),
+            format!("To remove all that for good, run `bb-box down --purge {flags}{more}`."),
         )
         .into())
     }
 }
 
 /// A purge reaches no other host, and deletes the keys without which their boxes cannot be used.
-fn require_none_elsewhere(boxes: &[BoxView]) -> Result<(), Failure> {
-    let elsewhere: Vec<_> = boxes
-        .iter()
-        .filter(|view| view.host.as_str() != LOCAL_HOST && view.state != BoxState::Released)
-        .map(|view| format!("{} on {}", ui::argument(view), view.host))
-        .collect();
+fn require_none_elsewhere(Contents { boxes, snapshots }: &Contents) -> Result<(), Failure> {
+    let on = |what: String, host: &HostName| {
+        (host.as_str() != LOCAL_HOST).then(|| format!("{what} on {host}"))
+    };
+    let boxes = boxes.iter().filter_map(|view| on(ui::argument(view), &view.host));
+    let snapshots = snapshots.iter().filter(|view| view.box_released).filter_map(|view| {
+        on(format!("the snapshot \"{}\" of {}", view.name, view.r#box), view.host.as_ref()?)
+    });
+    let elsewhere: Vec<_> = boxes.chain(snapshots).collect();
     if elsewhere.is_empty() {
         return Ok(());
     }
     Err(Failure::refused(
         format!(
-            "nothing was removed: a purge would leave boxes on other hosts out of reach: {}",
+            "nothing was removed: a purge would leave what other hosts hold out of reach: {}",
             elsewhere.join(", ")
         ),
-        "Empty each host and run `bb-box host remove` first. To purge all the same, give --yes --delete-kept.",
+        "Empty each host and run `bb-box host remove` first. To purge all the same, give --abandon-hosts.",
     ))
+}
+
+fn unlisted(error: anyhow::Error) -> Failure {
+    let failure = Failure::from(error);
+    let blindly = "To purge without knowing what goes, give --yes --delete-kept --abandon-hosts.";
+    Failure { next: format!("{} {blindly}", failure.next), ..failure }
 }
 
 /// Only the controller can read the records, so one that is not running is started for this.
 async fn contents(client: &Client, home: &Home) -> Result<Contents> {
     let was_down = client.service().is_none() && Daemon::Controller.pid(home)?.is_none();
     if was_down {
-        Daemon::Controller.spawn(home).map_err(|error| Failure {
-            next: "To purge without knowing what goes, give --yes --delete-kept.".to_owned(),
-            ..Failure::from(error)
-        })?;
+        Daemon::Controller.spawn(home)?;
     }
     let boxes = client.call(&ListBoxes { all: true, thread: None }).await;
     let snapshots = client.call(&ListSnapshots { all: true, ..Default::default() }).await;

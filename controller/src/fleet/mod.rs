@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::Outside;
+use bb_box_protocol::api::{LOCAL_HOST, Outside};
 use bb_box_protocol::host::enrol::Enrolment;
+use bb_box_protocol::host::home::Home;
 use bb_box_protocol::host::stored;
 use bb_box_protocol::host::token::Token;
 use bb_box_protocol::model::{Failure, HostName};
@@ -40,7 +41,8 @@ pub struct FleetFile {
 }
 
 impl FleetFile {
-    pub fn open(path: PathBuf) -> Result<Self> {
+    pub fn open(home: &Home) -> Result<Self> {
+        let path = home.controller().join("fleet.json");
         let fleet = stored::load(&path).map_err(|error| match error.is::<serde_json::Error>() {
             true => Failure::failed(
                 format!("{error:#}"),
@@ -74,6 +76,12 @@ impl FleetFile {
         self.current.subscribe().wait_for(|fleet| joined_at(fleet) != admitted).await.ok();
         self.current().revoked(name)
     }
+}
+
+/// Whether a host has joined this home's controller, which need not run.
+pub fn has_other_hosts(home: &Home) -> Result<bool> {
+    let fleet = FleetFile::open(home)?.current();
+    Ok(fleet.hosts.keys().any(|name| name.as_str() != LOCAL_HOST))
 }
 
 impl Controller {

@@ -102,6 +102,8 @@ pub struct SnapshotView {
     pub r#box: BoxName,
     pub box_id: BoxId,
     pub box_released: bool,
+    /// Only reports from before this field lack it.
+    pub host: Option<HostName>,
     /// Found on its host after its box had gone. It stays until it is deleted.
     pub found: bool,
     /// The host where it lives on as a held copy, if that host is online.
