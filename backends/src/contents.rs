@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bb_box_protocol::model::{BoxId, DiskPath, SnapshotId};
+use bb_box_protocol::wire::command::SetAside;
 use bb_box_protocol::wire::contents::{PIECE, Piece, Task};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use tokio_util::io::SyncIoBridge;
@@ -13,13 +14,14 @@ pub trait Contents: Send + Sync {
     fn serve(&self, task: Task, channel: &mut Channel) -> Result<()>;
 
     /// Writes into the box what `from` has at the path and `saved`, just taken of the box, has not.
+    /// It deletes only what `saved` holds.
     fn put_back(
         &self,
         id: &BoxId,
         from: &SnapshotId,
         saved: &SnapshotId,
         path: &DiskPath,
-    ) -> Result<()>;
+    ) -> Result<SetAside>;
 }
 
 /// Does a task on a stream that has been opened for it, and says how it ended.

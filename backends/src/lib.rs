@@ -31,11 +31,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
-    Abilities, BoxId, BoxLabel, Capture, Failure, ForkSafety, OperationId, Room, SnapshotId,
+    Abilities, BoxId, BoxLabel, Capture, DiskPath, Failure, ForkSafety, OperationId, Room, SnapshotId,
     SnapshotLabel,
 };
 use bb_box_protocol::wire::command::{
-    Admission, Boot, HeldCopy, HeldSnapshot, Source, StopManner, Survivor,
+    Admission, Boot, HeldCopy, HeldSnapshot, SetAside, Source, StopManner, Survivor,
 };
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
@@ -61,6 +61,19 @@ pub trait Backend: Guests + Snapshots {
     /// Only where [`Abilities::contents`] allows it.
     fn contents(&self) -> Result<Arc<dyn contents::Contents>> {
         anyhow::bail!("this backend cannot read inside its snapshots")
+    }
+
+    /// As [`contents::Contents::put_back`].
+    async fn put_back(
+        &self,
+        id: &BoxId,
+        from: &SnapshotId,
+        saved: &SnapshotId,
+        path: &DiskPath,
+    ) -> Result<SetAside> {
+        let contents = self.contents()?;
+        let (id, from, saved, path) = (id.clone(), from.clone(), saved.clone(), path.clone());
+        blocking(move || contents.put_back(&id, &from, &saved, &path)).await
     }
 
     /// What the doctor shows of this backend, beside what its abilities and room say.

@@ -60,10 +60,7 @@ pub async fn perform(
         }
         Command::DeleteSnapshot { id } => backend.delete(id).await?,
         Command::PutBack { id, from, saved, path } => {
-            let contents = backend.contents()?;
-            let (id, from, saved, path) = (id.clone(), from.clone(), saved.clone(), path.clone());
-            tokio::task::spawn_blocking(move || contents.put_back(&id, &from, &saved, &path))
-                .await??
+            return Ok(Done::PutBack(backend.put_back(id, from, saved, path).await?));
         }
         Command::Destroy { id } => backend.destroy(id).await?,
     }

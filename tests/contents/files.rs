@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use bb_box_tests::Rig;
+use bb_box_tests::{Background, Call, Rig, wait_until};
 
 use crate::{disk_of, id_of, names_in, survey};
 
@@ -144,4 +144,79 @@ pub fn putting_back_pushes_out_only_checkpoints(rig: &Rig) {
     );
     assert_eq!(ids(false), others);
     rig.ok(&["option", "set", "general.snapshots.perBox=20"]);
+}
+
+/// Puts `path` back from a new snapshot after `spoil`. `meanwhile` runs after the checkpoint,
+/// and the writing waits until it drops what it is given.
+fn put_back_around(
+    rig: &Rig,
+    path: &str,
+    spoil: impl FnOnce(),
+    meanwhile: impl FnOnce(fs::File),
+) -> Call {
+    let from = rig.take("fox", path);
+    spoil();
+    // The host waits for this lock before it reads the snapshot.
+    let gate = fs::File::open(disk_of(&rig.pool(), &from).parent().unwrap()).unwrap();
+    gate.lock().unwrap();
+    let begun =
+        || fs::read_to_string(rig.home().join("agent.log")).unwrap().matches(": PutBack").count();
+    let before = begun();
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| rig.call(&get(id_of(&from), path, &["--in-place"])));
+        wait_until("the host is to write", || begun() > before);
+        meanwhile(gate);
+        call.join().unwrap()
+    })
+}
+
+pub fn putting_back_loses_no_later_write(rig: &Rig) {
+    rig.run(
+        "fox",
+        "mkdir late && cd late && for f in edited made open quiet was-file; do echo old >$f; done",
+    );
+    let mut writer = None;
+    let spoil = || {
+        rig.run("fox", "cd late && rm made was-file && mkdir was-file && echo bad | tee edited quiet was-file/saved");
+        let script =
+            "exec 3>late/open; echo opened; until [ -e go ]; do sleep 0.02; done; echo last >&3";
+        writer
+            .insert(Background::start(&mut rig.command(&["run", "fox", script])))
+            .wait_for("opened");
+    };
+    let write = "cd late && echo new | tee edited made was-file/added && touch -r quiet edited";
+    let call = put_back_around(rig, "late", spoil, |_gate| drop(rig.run("fox", write)));
+    assert!(
+        call.status == 0 && call.stderr.contains("aside: /home/box/late/edited.bb-box-"),
+        "{call:#?}"
+    );
+
+    rig.run("fox", "touch go");
+    assert_eq!(writer.unwrap().status(), Some(0));
+    let all = rig
+        .run("fox", r"cd late && grep -r . | sed -E 's/bb-box-\w+/aside/' | LC_ALL=C sort | xargs");
+    assert_eq!(
+        all,
+        "edited.aside:new edited:old made.aside:new made:old open.aside:last open:old quiet:old \
+         was-file.aside/added:new was-file:old"
+    );
+}
+
+pub fn a_put_back_is_not_begun_again_after_a_crash(rig: &Rig) {
+    for (daemon, status, left) in [("controller", 0, "old"), ("agent", 75, "bad")] {
+        let write = |text| drop(rig.run("fox", &format!("echo {text} >{daemon}")));
+        write("old");
+        let crash = |gate| {
+            rig.kill(daemon);
+            drop(gate);
+            rig.ok(&["up"]);
+        };
+        let call = put_back_around(rig, daemon, || write("bad"), crash);
+        assert_eq!(call.status, status, "{call:#?}");
+        assert_eq!(rig.run("fox", &format!("cat {daemon}*")), left);
+        let checkpoint = rig.column(&["snapshot", "list", "fox"], "id").pop().unwrap();
+        assert!(call.stderr.contains(&checkpoint), "{call:#?}");
+        rig.ok(&get(&checkpoint, daemon, &["--to", "saved"]));
+        assert_eq!(fs::read_to_string(rig.scratch("saved")).unwrap(), "bad\n");
+    }
 }

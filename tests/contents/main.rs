@@ -37,6 +37,8 @@ fn looking_inside() {
         files_are_read_with_nothing_booted,
         files_go_back_in_place,
         putting_back_pushes_out_only_checkpoints,
+        putting_back_loses_no_later_write,
+        a_put_back_is_not_begun_again_after_a_crash,
         an_agent_looks_only_within_its_limits,
     );
 }

@@ -1,12 +1,12 @@
 //! Puts files of a snapshot back in a box that goes on running. A checkpoint is taken first.
 //!
-//! Both steps are of one moment. After an interruption the writing is never begun anew, as it would
-//! replace work that the checkpoint does not hold.
+//! The host deletes only what the checkpoint holds, and moves any later work aside. Still, both steps are
+//! of one moment: after an interruption the writing is never begun anew.
 
 use anyhow::{Context as _, Result};
 use bb_box_protocol::api::{PutBackPlan, Report, SnapshotBrief, SnapshotState};
 use bb_box_protocol::model::{BoxId, DiskPath, Failure, FailureKind, SnapshotId, SnapshotLabel};
-use bb_box_protocol::wire::command::{Command, Flush, Outcome};
+use bb_box_protocol::wire::command::{Command, Done, Flush, Outcome, SetAside};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Next, Saga};
@@ -24,6 +24,8 @@ pub struct PutBack {
     /// The snapshots that are still to go, from the end.
     drops: Vec<SnapshotId>,
     failure: Option<Failure>,
+    #[serde(default)]
+    notes: Vec<String>,
     step: Step,
 }
 
@@ -33,6 +35,15 @@ enum Step {
     Save,
     Write,
     Drop,
+}
+
+fn describe(SetAside { first, count }: &SetAside) -> String {
+    let mut places: Vec<_> = first.iter().map(DiskPath::to_string).collect();
+    places.extend((*count > first.len()).then(|| format!("and {} more such", count - first.len())));
+    format!(
+        "What was written after the checkpoint, or is still open for writing, was moved aside: {}.",
+        places.join(", ")
+    )
 }
 
 impl PutBack {
@@ -55,6 +66,7 @@ impl PutBack {
             by,
             drops,
             failure: None,
+            notes: Vec::new(),
             step: Step::Save,
         })
     }
@@ -67,12 +79,16 @@ impl PutBack {
     fn record_write(&mut self, outcome: Outcome, cx: &Context) -> Result<()> {
         let (path, from, saved) = (&self.path, &self.from.name, &self.checkpoint.name);
         match outcome {
-            Ok(_) => {
+            Ok(done) => {
+                if let Done::PutBack(set_aside @ SetAside { count: 1.., .. }) = &done {
+                    self.notes.push(describe(set_aside));
+                }
                 let text = format!(
-                    "Put {path} back from \"{from}\"{}. What was there is in \"{saved}\".",
-                    self.by
+                    "Put {path} back from \"{from}\"{}. What was there is in \"{saved}\". {}",
+                    self.by,
+                    self.notes.join(" ")
                 );
-                cx.log(self.subject(), "put-back", text)?;
+                cx.log(self.subject(), "put-back", text.trim_end())?;
             }
             // The host refuses before it writes.
             Err(failure)
@@ -105,7 +121,7 @@ impl PutBack {
             return Ok(Next::Failed(failure));
         }
         let (snapshot, undo) = (Some(cx.view(&self.from.id)?), Some(cx.view(&self.checkpoint.id)?));
-        Ok(Report { snapshot, undo, ..cx.report(self.subject(), Vec::new())? }.into())
+        Ok(Report { snapshot, undo, ..cx.report(self.subject(), self.notes.clone())? }.into())
     }
 }
 

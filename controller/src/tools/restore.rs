@@ -85,7 +85,7 @@ async fn restore_now(cx: &Context, call: Begin) -> Result<ToolStep> {
             request.path, report.r#box.name, snapshot.name
         );
         let next = format!("To undo this, call box_get again with the snapshot {}.", undo.id);
-        return answer(text, json!(report), &next);
+        return answer(with_notes(text, &report), json!(report), &next);
     }
     let text = format!(
         "Restored {} to \"{}\"{by}. What it held before is in the undo {}.",

@@ -159,6 +159,24 @@ pub enum Done {
     Taken(Box<HeldSnapshot>),
     Held(Box<HeldCopy>),
     Ran(Box<Ran>),
+    PutBack(SetAside),
+}
+
+/// What a put-back found in its way and did not delete, as the checkpoint may not hold it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SetAside {
+    /// Where the first few are now.
+    pub first: Vec<DiskPath>,
+    pub count: usize,
+}
+
+impl SetAside {
+    const NAMED: usize = 10;
+
+    pub fn add(&mut self, path: DiskPath) {
+        self.first.extend((self.count < Self::NAMED).then_some(path));
+        self.count += 1;
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -17,7 +17,7 @@ use bb_box_protocol::api::Difference;
 use bb_box_protocol::model::DiskPath;
 
 use super::super::btrfs;
-use super::tree::{Tree, cannot, data_ranges, slices};
+use super::tree::{Node, Tree, cannot, same_data};
 
 /// From the kernel's `fs/btrfs/send.h`.
 const STREAM_HEADER: usize = 17;
@@ -147,29 +147,9 @@ impl Comparison<'_> {
     }
 
     fn is_same(&self, path: &Path, old: &Metadata, new: &Metadata) -> io::Result<bool> {
-        if self.before.node(path, old)? != self.after.node(path, new)? {
-            return Ok(false);
-        }
-        if !old.is_file() || old.len() != new.len() {
-            return Ok(!old.is_file());
-        }
-        let one = File::open(self.before.place_of(path))?;
-        let other = File::open(self.after.place_of(path))?;
-        let (mut ranges, more) = (data_ranges(&one, old)?, data_ranges(&other, new)?);
-        if ranges != more {
-            ranges.extend(more);
-        }
-        let (mut left, mut right) = (Vec::new(), Vec::new());
-        for (offset, length) in slices(&ranges, BUFFER) {
-            for (file, buffer) in [(&one, &mut left), (&other, &mut right)] {
-                buffer.resize(length, 0);
-                file.read_exact_at(buffer, offset)?;
-            }
-            if left != right {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        let [one, other] = [self.before, self.after].map(|tree| tree.place_of(path));
+        Ok(Node::at(&one, old)? == Node::at(&other, new)?
+            && (!old.is_file() || same_data((&File::open(one)?, old), (&File::open(other)?, new))?))
     }
 }
 

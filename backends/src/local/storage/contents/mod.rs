@@ -2,23 +2,25 @@
 
 mod diff;
 mod pax;
+mod put_back;
 mod transfer;
 mod tree;
 mod writer;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{Difference, FileEntry, FileKind, PathChange};
+use bb_box_protocol::api::{FileEntry, FileKind, PathChange};
 use bb_box_protocol::archive;
 use bb_box_protocol::model::{BoxId, Bytes, DiskPath, Failure, SnapshotId};
+use bb_box_protocol::wire::command::SetAside;
 use bb_box_protocol::wire::contents::{PATH_LIMIT, Piece, Side, Sides, Task};
 
-use self::tree::{Kind, Tree, cannot};
+use self::tree::{Tree, cannot};
 use self::writer::Writer;
 use super::{ROOT, Storage, btrfs, make_folder, remove_labelled};
 use crate::contents::{Channel, Contents};
@@ -125,45 +127,13 @@ impl Contents for Storage {
         from: &SnapshotId,
         saved: &SnapshotId,
         path: &DiskPath,
-    ) -> Result<()> {
+    ) -> Result<SetAside> {
         let sides = Sides { before: saved.clone(), after: Side::Snapshot(from.clone()) };
         let mut writer = Writer::open(&self.disk(id)?.root)?;
-        self.compare(&sides, |now, then| {
-            let top = then.located(path.as_path())?.ok_or_else(|| not_in_snapshot(path))?;
-            let mut wanted = diff::changes(now, then, &top)?;
-            wanted.retain(|_, change| *change != Difference::Removed);
-            for above in top.ancestors().skip(1) {
-                match now.metadata(above)? {
-                    None => drop(wanted.insert(above.to_owned(), Difference::Added)),
-                    Some(found) if found.is_dir() => {}
-                    Some(_) => return Err(no_longer_a_folder(above).into()),
-                }
-            }
-            wanted.keys().try_for_each(|path| {
-                put_one_back(then, path, &mut writer).with_context(|| cannot("write", path))
-            })
-        })?;
-        self.flush()
+        let set_aside =
+            self.compare(&sides, |saved, from| put_back::put_back(from, path, saved, &mut writer))?;
+        self.flush().map(|()| set_aside)
     }
-}
-
-fn no_longer_a_folder(path: &Path) -> Failure {
-    let path = DiskPath::new(path);
-    Failure::refused(
-        format!("{path} is no longer a folder in the box"),
-        format!("Put {path} back instead."),
-    )
-}
-
-/// The copy shares its data with the snapshot. Its time is now, so that builds see it as changed.
-fn put_one_back(tree: &Tree, path: &Path, writer: &mut Writer) -> Result<()> {
-    let node = tree.node(path, &tree.metadata(path)?.context("it has gone")?)?;
-    if node.kind == Kind::Unusable {
-        return Ok(());
-    }
-    writer.replace(path, &node, |mut file| {
-        Ok(io::copy(&mut File::open(tree.place_of(path))?, &mut file).map(drop)?)
-    })
 }
 
 fn on_either_side(before: &Tree, after: &Tree, path: &DiskPath) -> Result<PathBuf> {

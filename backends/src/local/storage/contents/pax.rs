@@ -119,8 +119,8 @@ impl<W: Write> Packer<'_, W> {
     }
 
     fn add(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let (node, mut records, mut data) =
-            (self.tree.node(path, metadata)?, Records::default(), None);
+        let place = self.tree.place_of(path);
+        let (node, mut records, mut data) = (Node::at(&place, metadata)?, Records::default(), None);
         records.add_path("path", path);
         records.add("mtime", format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()));
         node.attributes.iter().for_each(|(name, value)| records.add(attribute_key(name), value));
@@ -135,7 +135,7 @@ impl<W: Write> Packer<'_, W> {
                 EntryType::Symlink
             }
             (Kind::File, _) => {
-                let file = File::open(self.tree.place_of(path))?;
+                let file = File::open(place)?;
                 data = Some((data_ranges(&file, metadata)?, file));
                 EntryType::Regular
             }

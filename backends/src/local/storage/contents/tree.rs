@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -20,6 +20,8 @@ const RANGE_LIMIT: usize = 16_384;
 
 /// The kernel's limit on one extended attribute, and on the list of their names.
 const ATTRIBUTE_LIMIT: usize = 64 << 10;
+
+const COMPARED_AT_ONCE: usize = 64 << 10;
 
 const OPEN_ATTEMPTS: usize = 10_000;
 
@@ -164,9 +166,11 @@ impl Tree {
         }
         Ok(())
     }
+}
 
-    pub fn node(&self, path: &Path, metadata: &Metadata) -> io::Result<Node> {
-        let place = self.place_of(path);
+impl Node {
+    /// Follows no link at the end of `place`.
+    pub fn at(place: &Path, metadata: &Metadata) -> io::Result<Self> {
         let kind = match metadata.file_type() {
             kind if kind.is_file() => Kind::File,
             kind if kind.is_dir() => Kind::Folder,
@@ -176,13 +180,13 @@ impl Tree {
             _ => Kind::Unusable,
         };
         let mut attributes = Vec::new();
-        for name in attribute_names(&read_sized(|list| rustix::fs::llistxattr(&place, list))?) {
-            let value = read_sized(|value| rustix::fs::lgetxattr(&place, name, value))?;
+        for name in attribute_names(&read_sized(|list| rustix::fs::llistxattr(place, list))?) {
+            let value = read_sized(|value| rustix::fs::lgetxattr(place, name, value))?;
             attributes.push((name.to_owned(), value));
         }
         attributes.sort();
         let (mode, owner) = (metadata.mode() & 0o7777, (metadata.uid(), metadata.gid()));
-        Ok(Node { kind, mode, owner, attributes })
+        Ok(Self { kind, mode, owner, attributes })
     }
 }
 
@@ -215,4 +219,25 @@ pub fn slices(ranges: &[Range<u64>], most: usize) -> impl Iterator<Item = (u64, 
         };
         range.clone().step_by(most).map(move |start| (start, length(start)))
     })
+}
+
+pub fn same_data(one: (&File, &Metadata), other: (&File, &Metadata)) -> io::Result<bool> {
+    if one.1.len() != other.1.len() {
+        return Ok(false);
+    }
+    let (mut ranges, more) = (data_ranges(one.0, one.1)?, data_ranges(other.0, other.1)?);
+    if ranges != more {
+        ranges.extend(more);
+    }
+    let (mut left, mut right) = (Vec::new(), Vec::new());
+    for (offset, length) in slices(&ranges, COMPARED_AT_ONCE) {
+        for (file, buffer) in [(one.0, &mut left), (other.0, &mut right)] {
+            buffer.resize(length, 0);
+            file.read_exact_at(buffer, offset)?;
+        }
+        if left != right {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

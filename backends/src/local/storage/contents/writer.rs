@@ -8,8 +8,10 @@ use std::os::unix::fs::{PermissionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bb_box_protocol::host::home::if_present;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, XattrFlags,
+};
+use rustix::io::Errno;
 
 use super::tree::{Kind, Node, attribute_names, is_boxes_attribute, open_in, path_to, read_sized};
 
@@ -76,32 +78,37 @@ impl Writer {
         Ok(rustix::fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Takes the place of whatever is at the path, once it is whole. A folder keeps its entries.
-    pub fn replace(
+    /// Where the host has a path, until the next call. No link may be followed at its end.
+    pub fn place_of(&mut self, path: &Path) -> Result<PathBuf> {
+        self.seat(path).map(|(folder, name)| path_to(folder).join(name))
+    }
+
+    /// Takes the place of whatever is at the path, once it is whole, and returns where that now lies.
+    /// A folder in the place of a folder keeps its entries.
+    pub fn swap_in(
         &mut self,
         path: &Path,
         node: &Node,
         fill: impl FnOnce(&File) -> Result<()>,
-    ) -> Result<()> {
-        let is_folder = node.kind == Kind::Folder;
-        if let Some(folder) = self.folder_if_any(path)?.filter(|_| is_folder) {
-            return describe(&folder, node);
+    ) -> Result<Option<PathBuf>> {
+        if let Some(folder) = self.folder_if_any(path)?.filter(|_| node.kind == Kind::Folder) {
+            return describe(&folder, node).map(|()| None);
         }
         let (folder, name) = self.seat(path)?;
-        let new = format!(".bb-box-new-{:016x}", rand::random::<u64>());
-        let (unplaced, place) = (path_to(folder).join(&new), path_to(folder).join(name));
-        let placed = make_in(folder, new.as_ref(), node, fill).and_then(|()| {
-            match if_present(place.symlink_metadata())? {
-                Some(old) if old.is_dir() => fs::remove_dir_all(&place)?,
-                Some(_) if is_folder => fs::remove_file(&place)?,
-                _ => {}
-            }
-            Ok(fs::rename(&unplaced, &place)?)
+        let mut beside = OsStr::from_bytes(&name.as_bytes()[..name.len().min(200)]).to_owned();
+        beside.push(format!(".bb-box-{:08x}", rand::random::<u32>()));
+        let rename = |flags| rustix::fs::renameat_with(folder, &beside, folder, name, flags);
+        let swapped = make_in(folder, &beside, node, fill).and_then(|()| {
+            Ok(match rename(RenameFlags::EXCHANGE) {
+                Err(Errno::NOENT) => rename(RenameFlags::NOREPLACE).map(|()| None)?,
+                swapped => swapped.map(|()| Some(path.with_file_name(&beside)))?,
+            })
         });
-        if placed.is_err() {
+        if swapped.is_err() {
+            let unplaced = path_to(folder).join(beside);
             fs::remove_file(&unplaced).or_else(|_| fs::remove_dir(&unplaced)).ok();
         }
-        placed
+        swapped
     }
 }
 
