@@ -8,7 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use bb_box_backends::{Backend, Guests, Progress, Snapshots};
 use bb_box_protocol::model::*;
-use bb_box_protocol::wire::command::{Admission, Boot, HeldSnapshot, Source, StopManner, Survivor};
+use bb_box_protocol::wire::command::{
+    Admission, Boot, HeldSnapshot, SetAside, Source, StopManner, Survivor,
+};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use bb_box_protocol::wire::link::{Inventory, Power, Usage};
 use bb_box_protocol::wire::session::{Output, Session};
@@ -21,7 +23,7 @@ use crate::machine::{Disk, Guest, Machine, Snapshot};
 use crate::process::unless;
 use crate::world::World;
 
-/// What a rollback in place leaves on a disk when it stops half way.
+/// What a rollback in place or a put-back leaves on a disk when it stops half way.
 const RUBBLE: u32 = u32::MAX;
 
 pub struct Simulated {
@@ -113,7 +115,7 @@ impl Backend for Simulated {
             disk_limit: Ok(()),
             forks_share_data: true,
             held_copies: false,
-            contents: Err("a simulated disk has no files".to_owned()),
+            contents: Ok(()),
             by_kind: Default::default(),
             sizing: Default::default(),
             price: machine.price.clone(),
@@ -132,6 +134,36 @@ impl Backend for Simulated {
 
     fn guest_stopped(&self) -> Arc<Notify> {
         Arc::clone(&self.world.machine.lock().guest_stopped)
+    }
+
+    /// A simulated disk is one file, whatever the path.
+    async fn put_back(
+        &self,
+        id: &BoxId,
+        from: &SnapshotId,
+        saved: &SnapshotId,
+        _: &DiskPath,
+    ) -> Result<SetAside> {
+        let overwrite = |machine: &mut Machine, writes| {
+            let disk = &mut guest(machine, id)?.disk;
+            disk.writes = writes;
+            disk.flush();
+            Ok(())
+        };
+        let begin = |machine: &mut Machine| {
+            if disk_in(machine, saved)?.writes != guest(machine, id)?.disk.writes {
+                machine
+                    .history
+                    .wrongs
+                    .push(format!("{id} was written over, and {saved} lacks what it held"));
+            }
+            overwrite(machine, vec![RUBBLE])
+        };
+        self.act(("put back", id), Some(&begin), |machine| {
+            let writes = disk_in(machine, from)?.writes;
+            overwrite(machine, writes).map(|()| SetAside::default())
+        })
+        .await
     }
 }
 

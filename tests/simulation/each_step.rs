@@ -164,14 +164,18 @@ fn path(points: &[Point]) -> Vec<String> {
 /// Some faults must change nothing: the answer is the same, and no action is done twice.
 fn check_lone_fault(clean: &Run, number: usize, fault: Fault, run: &Run) {
     let point = &clean.passed[number];
-    let is_flush = |name: &str| name.eq_ignore_ascii_case("flush");
+    // An interruption of these spoils the step after, which shares their moment.
+    let opens_moment = |name: &str| {
+        name.eq_ignore_ascii_case("flush")
+            || name.eq_ignore_ascii_case("take") && clean.actions.contains(&"put back")
+    };
     let is_harmless = match (point, fault) {
         (_, Fault::Repeat) | (Point::Acknowledging, Fault::Lose) => true,
         (Point::Answered(name), _) => {
-            !is_flush(name) && !matches!(fault, Fault::RebootHost | Fault::LoseDatabase)
+            !opens_moment(name) && !matches!(fault, Fault::RebootHost | Fault::LoseDatabase)
         }
         (Point::Before(name) | Point::Midway(name) | Point::After(name), _) => {
-            !is_flush(name)
+            !opens_moment(name)
                 && matches!(fault, Fault::Delay | Fault::CutLink | Fault::CrashController)
         }
         _ => false,
@@ -288,6 +292,22 @@ fn restore_in_place_without_an_undo() {
 fn restore_a_stopped_box() {
     let stage = Stage::new(ReplaceGuest).after(Change::Stop { force: false });
     stage.prove(Change::Restore(restore(&stage.snapshot)), &["Take", "Rollback", "Start"]);
+}
+
+#[test]
+fn put_files_back() {
+    let stage = Stage::new(ReplaceGuest);
+    let id = stage.id.clone();
+    let stage = stage.with(async |world| {
+        for _ in 0..3 {
+            let take = TakeRequest { checkpoint: true, ..Default::default() };
+            world.operate(change(&id, Change::Take(take))).await.report();
+            world.write(&id);
+        }
+    });
+    let request =
+        PutBackRequest { snapshot: stage.snapshot.to_string(), path: "notes".parse().unwrap() };
+    stage.prove(Change::PutBack(request), &["Take", "PutBack", "DeleteSnapshot"]);
 }
 
 fn fork_of(snapshot: &SnapshotId) -> Change {

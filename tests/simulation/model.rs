@@ -200,6 +200,7 @@ pub struct BoxCall {
     /// The box's count of calls, if no other was unanswered when this began.
     began_alone: Option<u32>,
     /// How far the host's history had come.
+    actions: usize,
     contents: usize,
     taken: usize,
     outages: usize,
@@ -209,7 +210,7 @@ impl Call {
     pub fn begin(request: &OperationRequest, model: &mut Model, machine: &Machine) -> Self {
         let OperationRequest::Change { r#box, change } = request else { return Self::Acquire };
         let id: BoxId = r#box.name.parse().unwrap();
-        if matches!(change, Change::Restore(_)) {
+        if matches!(change, Change::Restore(_) | Change::PutBack(_)) {
             model.check_content(machine, &id);
             assert!(model.restoring.insert(id.clone()));
         }
@@ -222,6 +223,7 @@ impl Call {
         Self::Change(Box::new(BoxCall {
             change: change.clone(),
             began_alone: Some(known.calls_begun).filter(|count| *count == known.calls_ended + 1),
+            actions: machine.history.actions.len(),
             contents: machine.history.contents[&id].len() - 1,
             taken: machine.history.taken.len(),
             outages: machine.history.outages_of(&id),
@@ -252,6 +254,7 @@ impl BoxCall {
         }
         match (&self.change, answer) {
             (Change::Restore(request), _) => self.judge_restore(request, answer, model, machine),
+            (Change::PutBack(request), _) => self.judge_put_back(request, answer, model, machine),
             (Change::Take(_), Answer::Done(report)) => self.judge_take(report, model, machine),
             (Change::Fork(request), Answer::Done(report)) => {
                 let writes = model.snapshot(&request.snapshot).writes.clone();
@@ -396,6 +399,48 @@ impl BoxCall {
         if let Some(now) = now {
             model.boxes.get_mut(id).unwrap().content = now;
         }
+    }
+
+    /// The box is untouched, or a checkpoint holds what it had. The writing is begun at most once.
+    fn judge_put_back(
+        &self,
+        request: &PutBackRequest,
+        answer: &Answer,
+        model: &mut Model,
+        machine: &Machine,
+    ) {
+        let id = &self.id;
+        model.restoring.remove(id);
+        let (before, now) = (model.boxes[id].content.clone(), Content::of(machine, id).unwrap());
+        let is_untouched = before.is_in(&now.disk.writes, machine);
+        let begun = machine.history.actions[self.actions..]
+            .iter()
+            .filter(|(action, _)| *action == "put back");
+        assert!(begun.count() <= 1, "the files of {id} were put back twice");
+        let may_have_written = match answer {
+            Answer::Done(_) => {
+                assert_eq!(now.disk.writes, model.snapshot(&request.snapshot).writes);
+                true
+            }
+            Answer::Failed(failure) => failure.message.contains("only partly put back"),
+            Answer::Unknown => !is_untouched,
+            Answer::Refused(_) => false,
+        };
+        if matches!(answer, Answer::Done(_) | Answer::Unknown) {
+            let older = model.snapshots.values_mut().filter(|known| known.label.checkpoint);
+            older
+                .min_by_key(|known| known.label.taken_at)
+                .into_iter()
+                .for_each(|known| known.fate.doubt());
+        }
+        if may_have_written {
+            let saved = machine.history.taken.get(self.taken).expect("there is no checkpoint");
+            assert!(before.is_in(&saved.disk.writes, machine), "the checkpoint lacks {before:?}");
+            model.add_snapshot(saved);
+        } else {
+            assert!(is_untouched, "nothing was put back, but {id} holds {now:?}");
+        }
+        model.boxes.get_mut(id).unwrap().content = now;
     }
 
     /// A new undo may replace older ones, but never a kept one or the restore's own target.

@@ -46,6 +46,13 @@ fn describe(SetAside { first, count }: &SetAside) -> String {
     )
 }
 
+fn require_flushed(done: Done) -> Outcome {
+    let Done::Taken(held) = &done else { return Ok(done) };
+    let unflushed =
+        |why| Failure::later(format!("the box could not be flushed: {why}"), "Try again.");
+    held.capture.unflushed.clone().map(unflushed).map_or(Ok(done), Err)
+}
+
 impl PutBack {
     pub fn begin(facts: &Facts, plan: PutBackPlan, cx: &Context) -> Result<Self> {
         let checkpoint = SnapshotLabel {
@@ -155,7 +162,7 @@ impl Saga for PutBack {
 
     fn advance(&mut self, outcome: Outcome, cx: &Context) -> Result<Next> {
         match self.step {
-            Step::Save => match cx.record_take(outcome)? {
+            Step::Save => match cx.record_take(outcome.and_then(require_flushed))? {
                 Ok(()) => {
                     self.step = Step::Write;
                     return Ok(Next::Step);
