@@ -50,10 +50,9 @@ pub struct Repeatable {
 }
 
 impl Repeatable {
-    /// For one of several operations of a call. The first has the call's own text.
-    pub fn part(&self, number: u32) -> Self {
-        let suffix = if number > 0 { format!("/{number}") } else { String::new() };
-        Self { request: self.request.as_ref().map(|key| format!("{key}{suffix}")) }
+    /// The caller's text, or else a new one.
+    pub fn key(&self) -> String {
+        self.request.clone().unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()))
     }
 }
 

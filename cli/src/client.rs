@@ -160,9 +160,48 @@ impl Client {
         self.call(&Check { request }).await
     }
 
-    pub async fn has_begun(&self, repeatable: &Repeatable) -> bool {
-        let Some(key) = &repeatable.request else { return false };
-        self.call(&Follow { id: OperationId::from_key(key), seen: None }).await.is_ok()
+    /// The checkpoint is held until the response is dropped.
+    pub async fn hold_checkpoint(&self, call: &HoldCheckpoint) -> Result<(Report, Response)> {
+        let mut response = self.send(HoldCheckpoint::PATH, |request| request.json(call)).await?;
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") {
+            let more = response.chunk().await.map_err(|error| self.no_answer(error))?;
+            line.extend(more.context("the answer was cut off")?);
+        }
+        Ok((serde_json::from_slice(&line)?, response))
+    }
+
+    /// One fork alone shows its progress.
+    pub async fn fork(
+        &self,
+        ui: &Ui,
+        r#box: BoxRef,
+        fork: ForkRequest,
+        count: u32,
+        repeatable: &Repeatable,
+    ) -> Result<Vec<Report>> {
+        if count == 1 {
+            let request = OperationRequest::Change { r#box, change: Change::Fork(fork) };
+            return Ok(vec![self.operate(ui, request, repeatable).await?]);
+        }
+        let key = repeatable.key();
+        let call = ForkMany { id: OperationId::from_key(&key), r#box, fork, count };
+        let reports = self.call_repeatably(&call).await?.ok_or_else(|| unknown_outcome(&key))?;
+        reports.iter().take(1).for_each(|report| ui.notes(report));
+        Ok(reports)
+    }
+
+    /// Fails at once if no controller is there to begin with, and otherwise outlasts its restart.
+    async fn call_repeatably<C: Call>(&self, call: &C) -> Result<Option<C::Reply>> {
+        let first = self.post(C::PATH)?.ok_or_else(|| self.not_running())?;
+        match exchange(first, call).await {
+            Ok(answer) => Ok(Some(answer?)),
+            // Nothing was sent, so nothing has begun.
+            Err(error) if error.is_connect() && self.login.is_some() => {
+                Err(self.no_answer(error).into())
+            }
+            Err(_) => self.call_across_restarts(call).await,
+        }
     }
 
     /// Runs an operation to its end, showing its progress if it is slow.
@@ -172,29 +211,13 @@ impl Client {
         request: OperationRequest,
         repeatable: &Repeatable,
     ) -> Result<Report> {
-        let key =
-            repeatable.request.clone().unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));
+        let key = repeatable.key();
         let id = OperationId::from_key(&key);
-        let unknown = || {
-            let next = format!(
-                "Run `bb-box up`. Then repeat this call with `--request {}` to learn the outcome.",
-                Printable(&key)
-            );
-            Failure::later("the controller stopped answering, so the outcome is not known", next)
-        };
         let begin = Begin { id: id.clone(), request, fingerprint: None };
-        let first = self.post(Begin::PATH)?.ok_or_else(|| self.not_running())?;
-        let mut standing = match exchange(first, &begin).await {
-            Ok(answer) => Some(answer?),
-            // Nothing was sent, so nothing has begun.
-            Err(error) if error.is_connect() && self.login.is_some() => {
-                return Err(self.no_answer(error).into());
-            }
-            Err(_) => self.call_across_restarts(&begin).await?,
-        };
+        let mut standing = self.call_repeatably(&begin).await?;
         let mut seen = None;
         loop {
-            match standing.ok_or_else(unknown)? {
+            match standing.ok_or_else(|| unknown_outcome(&key))? {
                 Standing::Done(report) => return Ok(*report).inspect(|report| ui.notes(report)),
                 Standing::Failed(failure) => return Err(failure.into()),
                 Standing::Running { progress } if seen.as_ref() == Some(&progress) => {}
@@ -261,6 +284,14 @@ impl Client {
         }
         response.upgrade().await.context("cannot open the session")
     }
+}
+
+fn unknown_outcome(key: &str) -> Failure {
+    let next = format!(
+        "Run `bb-box up`. Then repeat this call with `--request {}` to learn the outcome.",
+        Printable(key)
+    );
+    Failure::later("the controller stopped answering, so the outcome is not known", next)
 }
 
 fn thread_of_environment() -> Result<Option<ThreadName>, Failure> {

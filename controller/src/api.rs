@@ -12,10 +12,11 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Extension, Json, Router};
 use bb_box_protocol::api::{
-    BACKUP_PATH, Call, MCP_PATH, METRICS_PATH, OpenSession, THREAD_HEADER, openapi,
+    BACKUP_PATH, Call, HoldCheckpoint, MCP_PATH, METRICS_PATH, OpenSession, THREAD_HEADER, openapi,
 };
 use bb_box_protocol::model::{Failure, FailureKind};
 use bb_box_protocol::wire::session;
+use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use crate::access::Pass;
@@ -67,6 +68,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add_for_agents_too(|controller, caller, call| async move {
             controller.remove_secret(&caller, call).await
         })
+        .add_for_agents_too(Controller::fork_many)
         .add_for_agents_too(Controller::diff_snapshot)
         .add_for_agents_too(Controller::diff_file)
         .add_for_agents_too(Controller::list_files)
@@ -122,6 +124,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
     routes
         .0
         .route(OpenSession::PATH, post(open_session))
+        .route(HoldCheckpoint::PATH, post(hold_checkpoint))
         .merge(crate::contents::http::routes())
         .route(BACKUP_PATH, post(backup))
         .route_service(MCP_PATH, crate::tools::mcp::over_http(controller))
@@ -272,6 +275,29 @@ async fn metrics(State(controller): State<Shared>, Extension(pass): Extension<Pa
         |error| refusal(error.into()),
         |text| ([(header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)], text).into_response(),
     )
+}
+
+async fn hold_checkpoint(
+    State(controller): State<Shared>,
+    Extension(pass): Extension<Pass>,
+    body: Body,
+) -> Response {
+    let taken = async {
+        let (report, hold) = controller.hold_checkpoint(&pass.caller, parse(body).await?).await?;
+        anyhow::Ok((serde_json::to_string(&report)? + "\n", hold))
+    };
+    let (line, hold) = match taken.await {
+        Ok(taken) => taken,
+        Err(error) => return refusal(error.into()),
+    };
+    // The server drops the body, and with it the hold, when the connection closes.
+    let holding = stream::once(async move {
+        controller.when_revoked(&pass).await;
+        drop(hold);
+        String::new()
+    });
+    let body = Body::from_stream(stream::iter([line]).chain(holding).map(Ok::<_, Failure>));
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response()
 }
 
 async fn open_session(

@@ -8,12 +8,14 @@ mod access;
 mod api;
 mod backup;
 mod bb;
+mod checkpoints;
 mod config;
 mod contents;
 mod costs;
 mod doctor;
 pub mod drafting;
 mod fleet;
+mod forks;
 pub mod hosts;
 mod images;
 mod install;
@@ -74,6 +76,7 @@ pub struct Controller {
     hosts: Hosts,
     underway: Underway,
     sessions: Sessions,
+    checkpoints: checkpoints::Checkpoints,
     secrets: secrets::SecretFile,
     bb_threads: bb::Threads,
     forms: tools::Forms,
@@ -103,6 +106,7 @@ impl Controller {
             hosts: Hosts::new(run),
             underway: Underway::default(),
             sessions: Sessions::default(),
+            checkpoints: checkpoints::Checkpoints::default(),
             secrets: secrets::SecretFile::open(home.controller().join("secrets.json"))?,
             bb_threads: bb::Threads::open(home.controller().join("bb-threads.json"))?,
             browsers: web::Browsers::open(home.controller().join("browsers.json"))?,

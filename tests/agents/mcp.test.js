@@ -42,10 +42,16 @@ for (const [way, options] of Object.entries(WAYS)) {
 }
 
 test("a command is rolled back, forks come in numbers, and a secret is never shown", async () => {
-  const { ok } = await connect({ thread: "trying" });
+  const { ok, call } = await connect({ thread: "trying" });
   const box = (await ok("box_acquire", {})).box.name;
   const run = (command, more) => ok("box_run", { box, command, ...more });
-  const failed = await run("touch left; false", { rollback_on_failure: true });
+  const { job } = await run("touch left; until [ -e go ]; do sleep 0.02; done; false", {
+    rollback_on_failure: true,
+    wait_seconds: 0,
+  });
+  for (const command of ["true", "true", "true"]) await run(command, { snapshot: true });
+  await call("box_run", { box, command: "touch go" });
+  const failed = await ok("box_job", { box, job });
   assert.match(failed.notes.at(-1), /was rolled back/);
   assert.equal((await run("test -e left")).exitStatus, 1);
 

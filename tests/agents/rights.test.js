@@ -271,7 +271,7 @@ test("with BB_THREAD_ID the command line has an agent's rights", () => {
 test("no call that is the person's takes an agent's credential", async () => {
   const { paths } = await (await fetch(`${connection().url}/v1/openapi.json`)).json();
   const FOR_AGENTS =
-    /^\/v1\/(status|boxes\/|snapshots\/(list|tree|diff|files|get|export)|secrets\/|operations\/|events|tools\/|sessions\/|bb\/enrol|images\/(list|show|set|remove))/;
+    /^\/v1\/(status|boxes\/|snapshots\/(list|tree|diff|files|get|export|fork)|checkpoints\/|secrets\/|operations\/|events|tools\/|sessions\/|bb\/enrol|images\/(list|show|set|remove))/;
   for (const path of Object.keys(paths).filter((path) => !FOR_AGENTS.test(path))) {
     const { body } = await api(path, {}, CALLERS["a box's credential"].credential);
     assert.match(body.message, /only the person/, path);

@@ -1,6 +1,6 @@
 //! Trying things: checkpoints around a command, several forks at once, and the tree that they make.
 
-use bb_box_tests::{Call, Rig, cases};
+use bb_box_tests::{Background, Call, Rig, cases, wait_until};
 
 use crate::inspect::identity_of;
 
@@ -9,6 +9,7 @@ fn attempts_are_cheap_and_push_out_nothing() {
     cases!(Rig::up();
         a_failed_command_is_rolled_back_with_an_undo,
         checkpoints_push_out_no_snapshot_and_no_restores_undo,
+        a_checkpoint_stays_while_its_command_runs,
         a_command_that_could_not_be_rolled_back_is_not_run,
         forks_are_made_side_by_side_or_not_at_all,
         the_tree_follows_restores_forks_and_deletions,
@@ -47,6 +48,30 @@ fn checkpoints_push_out_no_snapshot_and_no_restores_undo(rig: &Rig) {
     assert_eq!(old.iter().map(|view| view["id"].as_str().unwrap()).collect::<Vec<_>>(), before);
     let undos = added.iter().filter(|view| view["undo"] == true).count();
     assert_eq!((added.len() - undos, undos), (3, 2));
+}
+
+fn a_checkpoint_stays_while_its_command_runs(rig: &Rig) {
+    let checkpoints = || {
+        let all = rig.json(&["snapshot", "list", "fox"]);
+        let plain = all.as_array().unwrap().iter().filter(|view| view["undo"] == false);
+        plain.map(|view| view["id"].clone()).collect::<Vec<_>>()
+    };
+    let another = || drop(rig.ok(&["run", "fox", "--snapshot", "true"]));
+    let script = "echo spoilt | tee state; until [ -e go ]; do sleep 0.02; done; exit 7";
+    let mut slow =
+        Background::start(&mut rig.command(&["run", "fox", "--rollback-on-failure", script]));
+    slow.wait_for("spoilt");
+    let held = checkpoints().pop().unwrap();
+    (0..4).for_each(|_| another());
+    assert_eq!((checkpoints().len(), &checkpoints()[0]), (4, &held));
+
+    rig.run("fox", "touch go");
+    assert_eq!(slow.status(), Some(7));
+    assert_eq!(rig.run("fox", "cat state"), "left");
+    wait_until("it gives way", || {
+        another();
+        checkpoints().len() == 3 && !checkpoints().contains(&held)
+    });
 }
 
 fn a_command_that_could_not_be_rolled_back_is_not_run(rig: &Rig) {

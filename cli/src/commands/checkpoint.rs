@@ -1,7 +1,7 @@
 //! The checkpoint before a command, and the rollback after it.
 
-use anyhow::{Context, Result};
-use bb_box_protocol::api::{BoxRef, Change, OperationRequest};
+use anyhow::Result;
+use bb_box_protocol::api::{HoldCheckpoint, OperationRequest};
 use bb_box_protocol::model::Failure;
 
 use crate::arguments::{Repeatable, Target};
@@ -29,19 +29,15 @@ impl Checkpoint {
         if !(self.snapshot || self.rollback_on_failure) {
             return running.await;
         }
-        let once = &Repeatable::default();
-        let taken = client.operate(ui, target.request(Change::checkpoint()), once).await?;
-        let checkpoint = taken.snapshot.context("the answer names no snapshot")?;
+        let call =
+            HoldCheckpoint { r#box: target.reference(), for_rollback: self.rollback_on_failure };
+        let (taken, _hold) = client.hold_checkpoint(&call).await?;
+        ui.notes(&taken);
+        let checkpoint = taken.snapshot()?;
         if !self.rollback_on_failure {
             ui.note(format!("bb-box: took \"{}\" ({}).", checkpoint.name, checkpoint.id));
             return running.await;
         }
-        let rollback = OperationRequest::Change {
-            r#box: BoxRef { name: checkpoint.box_id.to_string(), thread: None },
-            change: Change::rollback_to(&checkpoint.id),
-        };
-        let checked = client.check(rollback.clone()).await;
-        checked.map_err(|error| Failure::from(error).during(Change::NO_ROLLBACK))?;
 
         let restore = format!("bb-box snapshot restore {}", ui::argument(&taken.r#box));
         let stays = |error, what: String| {
@@ -55,10 +51,15 @@ impl Checkpoint {
         let status =
             running.await.map_err(|error| stays(error, "nothing was rolled back".to_owned()))?;
         if status != 0 {
-            let report = client.operate(ui, rollback, once).await.map_err(|error| {
-                stays(error, format!("the command exited with {status}, and was not rolled back"))
-            })?;
-            let undo = report.undo.context("the answer names no undo")?.id;
+            let rollback = OperationRequest::rollback_to(checkpoint);
+            let report =
+                client.operate(ui, rollback, &Repeatable::default()).await.map_err(|error| {
+                    stays(
+                        error,
+                        format!("the command exited with {status}, and was not rolled back"),
+                    )
+                })?;
+            let undo = &report.undo()?.id;
             ui.note(format!(
                 "bb-box: the command exited with {status}, so the box was rolled back. To undo that: {restore} {undo} --replace"
             ));

@@ -346,6 +346,7 @@ impl Controller {
             snapshots: records.snapshots_of(subject.id())?,
             bb_unread: self.bb_threads.require_fresh().err(),
             open_sessions: self.sessions.open_in(&subject),
+            in_use: self.checkpoints.held(),
             subject,
             usage: on_host.usage,
             obstacles: on_host.obstacles.clone(),

@@ -62,6 +62,7 @@ pub fn facts() -> Facts {
         offer: offer(),
         snapshots: Vec::new(),
         open_sessions: Vec::new(),
+        in_use: Vec::new(),
         bb_unread: None,
         usage: Default::default(),
         obstacles: Default::default(),

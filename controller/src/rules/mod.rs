@@ -28,7 +28,7 @@ use std::sync::Arc;
 use bb_box_protocol::api::{BoxState, Change, DeletePlan, Plan, SnapshotState};
 use bb_box_protocol::model::{
     Abilities, BackendId, BaseImage, Bytes, Failure, HostName, KindAbilities, Owner, Printable,
-    Room,
+    Room, SnapshotId,
 };
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{Obstacles, Usage};
@@ -76,6 +76,8 @@ pub struct Facts {
     /// Oldest first.
     pub snapshots: Vec<SnapshotRecord>,
     pub open_sessions: Vec<String>,
+    /// The checkpoints, of any box, whose commands still run.
+    pub in_use: Vec<SnapshotId>,
     /// Why BB's word on who is on the box may be out of date.
     pub bb_unread: Option<Failure>,
     /// Read only for a resize.

@@ -69,7 +69,7 @@ fn holds_memory(facts: &Facts, request: &TakeRequest) -> Result<bool, Failure> {
     }
 }
 
-/// The taker's oldest that make room for one more, but never a kept one.
+/// The taker's oldest that make room for one more, but never a kept one. One in use goes at a later take.
 fn older_checkpoints(facts: &Facts, spared: Option<&SnapshotId>) -> Vec<SnapshotBrief> {
     let own = facts.snapshots.iter().filter(|snapshot| {
         let label = &snapshot.label;
@@ -78,7 +78,11 @@ fn older_checkpoints(facts: &Facts, spared: Option<&SnapshotId>) -> Vec<Snapshot
     });
     let excess = (own.clone().count() + 1).saturating_sub(CHECKPOINTS_PER_TAKER);
     let replaceable = own.filter(|snapshot| Some(snapshot.id()) != spared);
-    replaceable.take(excess).map(SnapshotRecord::brief).collect()
+    replaceable
+        .take(excess)
+        .filter(|snapshot| !facts.in_use.contains(snapshot.id()))
+        .map(SnapshotRecord::brief)
+        .collect()
 }
 
 /// At the limit an agent's own oldest snapshots give way. The person's take is refused.

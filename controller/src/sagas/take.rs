@@ -41,6 +41,7 @@ impl Take {
             ..cx.snapshot_label(&facts.subject, plan.name)
         };
         cx.records.save_snapshot(&SnapshotRecord::being_taken(label.clone()))?;
+        cx.controller.checkpoints.note_take(cx.operation, &label.id);
         Ok(Self { label, replaces: plan.replaces, notes: Vec::new(), step: Step::Take })
     }
 

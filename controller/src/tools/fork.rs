@@ -1,9 +1,8 @@
 //! An agent's fork, from a snapshot or from the box as it is now.
 
 use anyhow::{Context as _, Result};
-use bb_box_protocol::api::{Change, Check, ForkRequest, Report, TakeRequest, ToolStep, all_forked};
-use bb_box_protocol::model::{BoxName, Failure};
-use futures_util::future::join_all;
+use bb_box_protocol::api::{Change, ForkMany, ForkRequest, Report, TakeRequest, ToolStep};
+use bb_box_protocol::model::{BoxName, Failure, OperationId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -40,7 +39,7 @@ impl Tool for Fork {
             None => in_background(fork_now(cx.clone(), self.r#box, request, count)).await?,
         };
         let first = reports.first().context("no fork was made")?;
-        let snapshot = first.snapshot.as_ref().context("the report names no snapshot")?;
+        let snapshot = first.snapshot()?;
         let boxes: Vec<_> = reports.iter().map(|report| &report.r#box).collect();
         let lines: Vec<_> = boxes.iter().map(|view| box_line(view)).collect();
         let text = format!(
@@ -64,16 +63,9 @@ async fn fork(
     request: ForkRequest,
     count: u32,
 ) -> Result<Vec<Report>> {
-    let Context { controller, caller, .. } = &cx;
-    let change = |request| change_of(&source, Change::Fork(request));
-    if count != 1 {
-        controller.check(caller, Check { request: change(request.among(count)?) }).await?;
-    }
-    let one = async |_| {
-        let call = controller.new_call(change(request.clone()));
-        controller.operate(caller, call).await.map_err(Failure::from)
-    };
-    Ok(all_forked(join_all((0..count).map(one)).await)?)
+    let id = OperationId::random(&mut *cx.controller.rng.lock());
+    let call = ForkMany { id, r#box: box_named(&source), fork: request, count };
+    cx.controller.fork_many(cx.caller, call).await
 }
 
 /// The check comes first, as the take may delete an older snapshot.
@@ -95,7 +87,7 @@ async fn fork_now(
         ..Default::default()
     }))
     .await?;
-    let snapshot = taken.snapshot.context("the report names no snapshot")?;
+    let snapshot = taken.snapshot()?;
     let request = ForkRequest { snapshot: snapshot.id.to_string(), ..request };
     let failure = match fork(cx.clone(), source.to_string(), request, count).await {
         Ok(mut forked) => {

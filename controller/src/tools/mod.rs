@@ -4,7 +4,6 @@
 mod bb;
 mod boxes;
 mod catalogue;
-mod checkpoint;
 mod contents;
 mod copy;
 mod draft;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bb_box_protocol::api::{OpenSession, ToolAnswer, ToolStep};
+use bb_box_protocol::api::{
+    HoldCheckpoint, OpenSession, OperationRequest, SnapshotView, ToolAnswer, ToolStep,
+};
 use bb_box_protocol::model::{BoxId, Failure};
 use bb_box_protocol::wire::session::{Program, Session};
 use schemars::JsonSchema;
@@ -12,7 +14,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::jobs::{self, End};
-use super::{Context, Effect, LONGEST_WAIT_SECONDS, Tool, box_named, checkpoint};
+use super::wording::with_notes;
+use super::{Context, Effect, LONGEST_WAIT_SECONDS, Tool, box_named, in_background};
+use crate::checkpoints::Hold;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 600;
 const LONGEST_TIMEOUT_SECONDS: u32 = 3600;
@@ -100,19 +104,21 @@ impl Tool for Run {
 
         let rolls_back = self.rollback_on_failure;
         let taken = match self.snapshot || rolls_back {
-            true => Some(checkpoint::take(cx, id.as_str(), rolls_back).await?),
+            true => Some(take_checkpoint(cx.clone(), &id, rolls_back).await?),
             false => None,
         };
         let job = cx.controller.jobs.add(&cx.thread, id)?;
-        job.notes.lock().extend(taken.iter().map(|it| format!("Its checkpoint is {}.", it.id)));
+        job.notes
+            .lock()
+            .extend(taken.iter().map(|(it, _)| format!("Its checkpoint is {}.", it.id)));
         let (running, owned) = (Arc::clone(&job), cx.clone());
         tokio::spawn(async move {
             let opening = async { Ok(owned.controller.open_session(&owned.caller, call).await?.0) };
             let end =
                 running.run(opening, self.stdin.unwrap_or_default().as_bytes(), timeout).await;
             let has_failed = matches!(end, End::Exit(1..) | End::TimedOut(_));
-            if let Some(taken) = taken.filter(|_| rolls_back && has_failed) {
-                let note = checkpoint::roll_back(&owned, &taken).await;
+            if let Some((checkpoint, _hold)) = taken.filter(|_| rolls_back && has_failed) {
+                let note = roll_back(&owned, &checkpoint).await;
                 running.notes.lock().push(note);
             }
             running.end.send_replace(Some(end));
@@ -126,6 +132,29 @@ impl Tool for Run {
         }
         report(&job, end)
     }
+}
+
+async fn take_checkpoint(
+    cx: Context,
+    id: &BoxId,
+    for_rollback: bool,
+) -> Result<(SnapshotView, Hold)> {
+    let call = HoldCheckpoint { r#box: box_named(id.as_str()), for_rollback };
+    let (report, hold) =
+        in_background(async move { cx.controller.hold_checkpoint(&cx.caller, call).await }).await?;
+    Ok((report.snapshot()?.clone(), hold))
+}
+
+/// Says what became of the box.
+async fn roll_back(cx: &Context, checkpoint: &SnapshotView) -> String {
+    let told = async {
+        let report = cx.operate(OperationRequest::rollback_to(checkpoint)).await?;
+        let left = format!("What the command left is in the undo {}.", report.undo()?.id);
+        anyhow::Ok(with_notes(format!("The box was rolled back and restarted. {left}"), &report))
+    };
+    told.await.unwrap_or_else(|error| {
+        format!("The box was NOT rolled back to {}: {error:#}.", checkpoint.id)
+    })
 }
 
 /// Wait for a job that box_run started, and give its output so far. It can also end the job.

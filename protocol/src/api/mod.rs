@@ -67,6 +67,7 @@ calls! {
     "/v1/operations/check": Check => CheckedPlan,
     "/v1/operations/begin": Begin => Standing,
     "/v1/operations/follow": Follow => Standing,
+    "/v1/snapshots/fork": ForkMany => Vec<Report>,
     "/v1/snapshots/diff": DiffSnapshot => Vec<PathChange>,
     "/v1/snapshots/diff-file": DiffFile => TextDiff,
     "/v1/snapshots/files": ListFiles => Vec<FileEntry>,

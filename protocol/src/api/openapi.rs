@@ -5,8 +5,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::{
-    BACKUP_PATH, Call, ExportSnapshot, GetFiles, IMPORT_PATH, OpenSession, SnapshotView,
-    THREAD_HEADER,
+    BACKUP_PATH, Call, ExportSnapshot, GetFiles, HoldCheckpoint, IMPORT_PATH, OpenSession, Report,
+    SnapshotView, THREAD_HEADER,
 };
 use crate::model::{Failure, ThreadName};
 
@@ -63,6 +63,12 @@ pub fn document() -> Value {
         |kind: &str| json!({ "200": { "description": "An archive.", "content": { kind: {} } } });
     document.add_with_body::<GetFiles>(GetFiles::PATH, bytes("application/x-tar"));
     document.add_with_body::<ExportSnapshot>(ExportSnapshot::PATH, bytes("application/zstd"));
+    let line =
+        json!({ "application/x-ndjson": { "schema": document.schemas.subschema_for::<Report>() } });
+    document.add_with_body::<HoldCheckpoint>(
+        HoldCheckpoint::PATH,
+        json!({ "200": { "description": "Taken, and held.", "content": line } }),
+    );
     let imported = as_json(document.schemas.subschema_for::<SnapshotView>());
     document.add_post(
         IMPORT_PATH,

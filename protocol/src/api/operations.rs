@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{BoxRef, BoxView, BuildOutcome, BuildPlan, BuildRequest, SnapshotView};
 use crate::model::{
-    BackendId, BoxId, BoxImage, BoxName, DiskPath, Failure, HostName, Layer, Note, Project, Size,
-    SnapshotId, SnapshotName, ThreadName,
+    BackendId, BoxId, BoxImage, BoxName, DiskPath, Failure, HostName, Layer, Note, OperationId,
+    Project, Size, SnapshotId, SnapshotName, ThreadName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -191,16 +191,31 @@ pub struct RestoreRequest {
     pub rollback: bool,
 }
 
-impl Change {
-    pub const NO_ROLLBACK: &str = "the command was not run, as it could not be rolled back";
+/// Takes a checkpoint before a command. The answer's first line is the take's report. The answer then
+/// stays open, and until the caller closes it no newer checkpoint replaces this one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HoldCheckpoint {
+    pub r#box: BoxRef,
+    /// Refuse if a rollback to it would be refused.
+    pub for_rollback: bool,
+}
 
-    pub fn checkpoint() -> Self {
-        Self::Take(TakeRequest { checkpoint: true, ..Default::default() })
-    }
+impl HoldCheckpoint {
+    pub const PATH: &str = "/v1/checkpoints/hold";
+}
 
-    pub fn rollback_to(checkpoint: &SnapshotId) -> Self {
-        let snapshot = checkpoint.to_string();
-        Self::Restore(RestoreRequest { snapshot, rollback: true, ..Default::default() })
+impl OperationRequest {
+    pub fn rollback_to(checkpoint: &SnapshotView) -> Self {
+        let snapshot = checkpoint.id.to_string();
+        Self::Change {
+            r#box: BoxRef { name: checkpoint.box_id.to_string(), thread: None },
+            change: Change::Restore(RestoreRequest {
+                snapshot,
+                rollback: true,
+                ..Default::default()
+            }),
+        }
     }
 }
 
@@ -231,22 +246,14 @@ impl ForkRequest {
     }
 }
 
-/// The reports of forks made side by side, or a failure that says which of them exist.
-pub fn all_forked(results: Vec<Result<Report, Failure>>) -> Result<Vec<Report>, Failure> {
-    let Some(failure) = results.iter().find_map(|result| result.as_ref().err()).cloned() else {
-        return results.into_iter().collect();
-    };
-    let made: Vec<_> = results.iter().flatten().map(|report| report.r#box.name.as_str()).collect();
-    if made.is_empty() {
-        return Err(failure);
-    }
-    let (failed, all, names) = (results.len() - made.len(), results.len(), made.join(", "));
-    Err(Failure::failed(
-        format!(
-            "{failed} of {all} forks failed, and these exist: {names}. The first failure: {failure}"
-        ),
-        format!("Use or release those. {}", failure.next),
-    ))
+/// Makes forks side by side, once there is room for all. If some fail, the failure says which exist. A
+/// repeat with the same ID joins the first call.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ForkMany {
+    pub id: OperationId,
+    pub r#box: BoxRef,
+    pub fork: ForkRequest,
+    pub count: u32,
 }
 
 /// Puts a file or folder of a snapshot back in its box, after a checkpoint.

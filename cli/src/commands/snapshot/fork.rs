@@ -1,9 +1,8 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use bb_box_protocol::api::{Change, ForkPlan, ForkRequest, Plan, all_forked};
-use bb_box_protocol::model::{BoxName, Failure};
-use futures_util::future::join_all;
+use bb_box_protocol::api::{Change, ForkPlan, ForkRequest, Plan};
+use bb_box_protocol::model::BoxName;
 
 use super::Chosen;
 use crate::client::Client;
@@ -44,17 +43,8 @@ impl Fork {
             let Plan::Fork(plan) = &checked.plan else { bail!("the plan is not a fork's") };
             return ui.result(&checked, || describe(plan, count));
         }
-        // A repeated call would be refused for its own forks.
-        if count > 1 && !client.has_begun(&repeatable).await {
-            client.check(all).await?;
-        }
-        let one = async |number| {
-            let request = target.request(Change::Fork(fork.clone()));
-            client.operate(ui, request, &repeatable.part(number)).await
-        };
-        let results = join_all((0..count).map(one)).await;
-        let results = results.into_iter().map(|result| result.map_err(Failure::from));
-        let forks: Vec<_> = all_forked(results.collect())?.into_iter().map(|it| it.r#box).collect();
+        let reports = client.fork(ui, target.reference(), fork, count, &repeatable).await?;
+        let forks: Vec<_> = reports.into_iter().map(|report| report.r#box).collect();
 
         let first = forks.first().context("no fork was made")?;
         let origin = first.forked_from.as_ref().context("the answer names no source")?;
