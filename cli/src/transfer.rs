@@ -5,7 +5,9 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bb_box_protocol::api::{BoxRef, ExportSnapshot, GetFiles, ListFiles, OpenSession};
+use bb_box_protocol::api::{
+    BoxRef, Destination, ExportSnapshot, GetFiles, ListFiles, OpenSession, SnapshotView,
+};
 use bb_box_protocol::archive::{self, name_of};
 use bb_box_protocol::model::{Bytes, Failure};
 use bb_box_protocol::wire::pump::{is_cut_off, no_controls, pump};
@@ -107,4 +109,14 @@ pub async fn export(client: &Client, call: ExportSnapshot, to: &Path) -> Result<
     partial.persist_noclobber(to).map_err(|error| unwritten(error.error))?;
     std::fs::File::open(folder)?.sync_all()?;
     Ok(Bytes(size))
+}
+
+pub async fn import(client: &Client, from: &Path, to: &Destination) -> Result<SnapshotView> {
+    let unread =
+        |why: String| Failure::failed(format!("cannot read {from:?}: {why}"), "Check the path.");
+    let file = tokio::fs::File::open(from).await.map_err(|error| unread(error.to_string()))?;
+    if file.metadata().await?.is_dir() {
+        return Err(unread("it is a folder".to_owned()).into());
+    }
+    client.import(to, file).await
 }

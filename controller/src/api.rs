@@ -72,7 +72,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         .add_for_agents_too(Controller::diff_snapshot)
         .add_for_agents_too(Controller::diff_file)
         .add_for_agents_too(Controller::list_files)
-        .add(Controller::move_snapshot)
+        .add_for_agents_too(Controller::move_snapshot)
         .add(|controller, call| async move { controller.forget_snapshots(call).await })
         .add(|controller, call| async move { controller.show_costs(call).await })
         .add(|controller, call| async move { controller.show_config(call).await })

@@ -69,7 +69,7 @@ test("a command is rolled back, forks come in numbers, and a secret is never sho
 test("a client gets the tools, what each may do, and the skill", async () => {
   const { tools } = await agent.client.listTools();
   const marked = (hint) => tools.filter((tool) => tool.annotations[hint]).map((tool) => tool.name);
-  assert.equal(tools.length, 24);
+  assert.equal(tools.length, 26);
   const reading = [
     "box_list",
     "box_status",
@@ -87,6 +87,7 @@ test("a client gets the tools, what each may do, and the skill", async () => {
     "box_snapshot_delete",
     "box_restore",
     "box_get",
+    "box_move",
     "box_image_set",
   ];
   assert.deepEqual(marked("destructiveHint"), destroying);
@@ -104,6 +105,8 @@ test("what comes out of a snapshot stays in the workspace", async () => {
   await agent.refused("box_get", { ...from, path: "kept-file", to: "../out" }, /outside/);
   await agent.refused("box_export", { ...from, to: "../out" }, /outside/);
   await agent.refused("box_export", { ...from, to: "kept-file" }, /exists/);
+  await agent.refused("box_import", { from: "../out", name: "elk" }, /outside/);
+  await agent.refused("box_import", { from: "kept-file", name: "elk" }, /not an exported snapshot/);
   await agent.ok("box_snapshot_delete", from);
 });
 

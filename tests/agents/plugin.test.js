@@ -44,7 +44,7 @@ test("it starts BB Box, again if it stops, and registers all that it has", async
   await until("it is up", isUp);
   cli("down");
   await until("it is up again", isUp);
-  assert.equal(bb.tools.size, 26);
+  assert.equal(bb.tools.size, 28);
   assert.equal(bb.command.name, "box");
   assert.ok(bb.providers.get(bb.environments[0].machineProviderId).ephemeral);
 });
@@ -118,6 +118,13 @@ test("BB's form asks for the yes, and each result can wake the agent", async (t)
   bb.archive("thr_late");
   bb.answerForm = () => yes;
   assert.match(await restore(), /Restored fox to "clean", on a yes given in thr_a/);
+});
+
+test("an export is refused before it is made, as BB could not carry it", async () => {
+  const tool = await bb.tool("box_export", { box: "fox", snapshot: "clean", to: "out" }, "thr_a");
+  const line = await bb.cli(["snapshot", "export", "fox", "clean", "--to", "out"], "thr_a");
+  for (const text of [tool.text, line.stderr])
+    assert.match(text, /20 MiB that BB carries.*`bb-box snapshot export`/s);
 });
 
 test("bb box gives one trimmed answer, with the caller's rights", async () => {

@@ -92,6 +92,7 @@ const TABLE = [
   ["box_diff", { snapshot: "mine" }, [YES, NO, NO, NO, ...unseen]],
   ["box_files", { snapshot: "mine" }, [YES, NO, NO, NO, ...unseen]],
   ["box_get", { snapshot: "mine", path: "/etc/passwd" }, [YES, NO, NO, NO, ...unseen]],
+  ["box_move", { snapshot: "mine", host: "local" }, ["usage", NO, NO, NO, ...unseen]],
   ["box_fork", { snapshot: "mine" }, [YES, NO, NO, NO, ...unseen]],
   ["box_fork", {}, [YES, NO, NO, NO, ...unseen]],
   ["box_snapshot_delete", { snapshot: "mine" }, [YES, YES, YES, YES, ...unseen]],
@@ -271,7 +272,7 @@ test("with BB_THREAD_ID the command line has an agent's rights", () => {
 test("no call that is the person's takes an agent's credential", async () => {
   const { paths } = await (await fetch(`${connection().url}/v1/openapi.json`)).json();
   const FOR_AGENTS =
-    /^\/v1\/(status|boxes\/|snapshots\/(list|tree|diff|files|get|export|fork)|checkpoints\/|secrets\/|operations\/|events|tools\/|sessions\/|bb\/enrol|images\/(list|show|set|remove))/;
+    /^\/v1\/(status|boxes\/|snapshots\/(list|tree|diff|files|get|export|import|move|fork)|checkpoints\/|secrets\/|operations\/|events|tools\/|sessions\/|bb\/enrol|images\/(list|show|set|remove))/;
   for (const path of Object.keys(paths).filter((path) => !FOR_AGENTS.test(path))) {
     const { body } = await api(path, {}, CALLERS["a box's credential"].credential);
     assert.match(body.message, /only the person/, path);

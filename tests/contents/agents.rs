@@ -1,7 +1,9 @@
 use std::io::{Seek, Write};
 
-use bb_box_tests::{Call, Rig};
+use bb_box_tests::{Call, Host, Rig, wait_until};
 use serde_json::{Value, json};
+
+use crate::names_in;
 
 /// One call of the API, as an agent of the thread `work`. A failure is given as its message.
 fn api(rig: &Rig, path: &str, body: Value) -> Value {
@@ -85,7 +87,40 @@ pub fn an_agent_looks_only_within_its_limits(rig: &Rig) {
     reads("fox", "good").iter().for_each(|call| refused(call, "has no box"));
     rig.ok(&["snapshot", "keep", "owl", "first", "--thread", "work"]);
     reads("owl", "first").iter().for_each(|call| refused(call, "is kept"));
-    refused(&as_agent(&["snapshot", "move", "owl", "first", "--host", "far"]), "only the person");
-    refused(&as_agent(&["snapshot", "import", "old"]), "only the person");
+    refused(&as_agent(&["snapshot", "move", "owl", "first", "--host", "far"]), "is kept");
     assert!(!rig.scratch("no").exists());
+}
+
+pub fn an_agent_brings_a_snapshot_only_as_a_box_of_its_own(rig: &Rig, far: &Host) {
+    let import = |name| {
+        let mut command = rig.command(&["snapshot", "import", "fox.tar.zst", "--name", name]);
+        Call::of(command.env("BB_THREAD_ID", "work"))
+    };
+    let r#move = |snapshot| {
+        let arguments =
+            json!({ "box": "elk", "snapshot": snapshot, "host": far.name, "name": "doe" });
+        api(rig, "/v1/tools/call", json!({ "name": "box_move", "arguments": arguments }))["structured"].take()
+    };
+    let on_hosts = || [rig.pool(), far.pool()].map(|pool| names_in(&pool.join("snapshots")).len());
+    let [here, there] = on_hosts();
+    rig.ok(&["option", "set", "general.boxesPerThread=1"]);
+    assert_eq!(import("elk").status, 0);
+    assert!(import("second").stderr.contains("its limit is 1"));
+    assert!(r#move("work")["message"].as_str().unwrap().contains("its limit is 1"));
+    assert_eq!(on_hosts(), [here + 1, there]);
+
+    rig.ok(&["option", "unset", "general.boxesPerThread"]);
+    rig.ok(&["snapshot", "take", "elk", "--thread", "work", "--name", "the person's"]);
+    assert!(r#move("the person's")["message"].as_str().unwrap().contains("taken by the person"));
+    let moved = r#move("work")["snapshot"].take();
+    let told = ["box", "host", "name", "takenBy"].map(|key| moved[key].clone());
+    assert_eq!(json!(told), json!(["doe", "far", "work", { "agent": "work" }]));
+    assert_eq!(rig.ok(&["run", "doe", "--thread", "work", "cat w/hard"]), "text");
+    assert_eq!(
+        rig.column(&["snapshot", "list", "elk", "--thread", "work"], "name"),
+        ["the person's"]
+    );
+
+    rig.ok(&["sweep", "--ended", "work"]);
+    wait_until("nothing of the thread is left", || on_hosts() == [here, there]);
 }

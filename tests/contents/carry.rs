@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use bb_box_tests::{Background, Host, Rig, test_image, tool, wait_until};
+use bb_box_tests::{Background, Host, Rig, tool, wait_until};
 
 use crate::{disk_of, id_of, names_in, survey};
 
@@ -58,15 +58,14 @@ pub fn an_export_forks_as_its_source_without_its_secrets(rig: &Rig) {
     assert!(twin.lines().count() == 2 && twin.lines().all(|line| !source.contains(line)));
 }
 
-pub fn a_move_goes_on_after_a_cut(rig: &Rig) {
-    let far = Host::joined(rig, "far", &["--image-archive", &test_image()]);
+pub fn a_move_goes_on_after_a_cut_or_a_crash(rig: &Rig, far: &Host) {
     let pool = far.pool();
     let r#move = ["snapshot", "move", "fox", "work", "--host", "far"];
     rig.refused(&["snapshot", "move", "fox", "work", "--host", "local"], 2, "another host");
     let kept = rig.json(&["snapshot", "keep", "fox", "work"]);
     let before = survey(&disk_of(&rig.pool(), &kept), "/home/box");
 
-    let cut_after = |bytes| {
+    let cut_after = |bytes, crash: &dyn Fn(), mend: &dyn Fn()| {
         let incoming = || {
             names_in(&pool.join("incoming")).first().map(|name| pool.join("incoming").join(name))
         };
@@ -74,16 +73,29 @@ pub fn a_move_goes_on_after_a_cut(rig: &Rig) {
         wait_until("some has arrived", || {
             incoming().is_some_and(|file| file.metadata().is_ok_and(|file| file.len() > bytes))
         });
+        crash();
         drop(moving);
+        mend();
+        ["local", "far"].into_iter().for_each(|host| rig.wait_for_host(host, "online"));
         wait_until("the host has given up", || names_in(&pool.join("scratch")).is_empty());
         assert_eq!(rig.column(&["snapshot", "list", "fox"], "state"), ["ready"]);
         assert!(names_in(&pool.join("snapshots")).is_empty());
         incoming().unwrap()
     };
     // What a power cut could leave. It must not end up in the snapshot.
-    let spoiled = cut_after(0);
+    let spoiled = cut_after(0, &|| (), &|| ());
     fs::write(&spoiled, vec![0; 1000]).unwrap();
-    let arrived = cut_after(1 << 20).metadata().unwrap().len();
+    let (up, mut expected) = (&|| drop(rig.ok(&["up"])), vec![0, 1000, 0]);
+    let crashes: [[&dyn Fn(); 2]; 4] = [
+        [&|| (), &|| ()],
+        [&|| rig.kill("agent"), up],
+        [&|| far.kill(), &|| far.start()],
+        [&|| rig.kill("controller"), up],
+    ];
+    for [crash, mend] in crashes {
+        let more = expected.last().unwrap() + (1 << 20);
+        expected.push(cut_after(more, crash, mend).metadata().unwrap().len());
+    }
 
     let moved = rig.json(&r#move);
     let log = fs::read_to_string(rig.home().join("controller.log")).unwrap();
@@ -91,7 +103,7 @@ pub fn a_move_goes_on_after_a_cut(rig: &Rig) {
         .lines()
         .filter_map(|line| line.split_once("from byte ")?.1.parse::<u64>().ok())
         .collect();
-    assert_eq!(starts, [0, 1000, 0, arrived]);
+    assert_eq!(starts, expected);
     assert_eq!((&moved["box"], &moved["keptUntil"]), (&"fox-on-far".into(), &kept["keptUntil"]));
     assert_eq!(survey(&disk_of(&pool, &moved), "/home/box"), before);
     assert!(

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use bb_box_tests::{Rig, cases};
+use bb_box_tests::{Host, Rig, cases, test_image};
 use serde_json::Value;
 
 use self::agents::*;
@@ -45,13 +45,16 @@ fn looking_inside() {
 
 #[test]
 fn carrying() {
-    cases!(with_a_box();
+    let rig = with_a_box();
+    cases!(&rig;
         an_export_of_version_1_is_imported,
         a_damaged_export_leaves_nothing,
         a_hostile_export_stays_confined,
         an_export_forks_as_its_source_without_its_secrets,
-        a_move_goes_on_after_a_cut,
     );
+    let far = Host::joined(&rig, "far", &["--image-archive", &test_image()]);
+    a_move_goes_on_after_a_cut_or_a_crash(&rig, &far);
+    an_agent_brings_a_snapshot_only_as_a_box_of_its_own(&rig, &far);
 }
 
 fn id_of(snapshot: &Value) -> &str {

@@ -82,6 +82,11 @@ impl Host {
         assert_eq!(agent.status(), Some(0));
     }
 
+    /// `kill -9`, and waits until it is gone.
+    pub fn kill(&self) {
+        drop(self.agent.lock().unwrap().take().unwrap());
+    }
+
     fn log_file(&self) -> PathBuf {
         self.folder.path().join("agent.log")
     }

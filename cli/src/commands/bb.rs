@@ -144,6 +144,12 @@ fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
         let next = "Use the tool box_image_draft, or `bb-box image draft` in a terminal.";
         return Err(Failure::refused("BB cannot carry a project's folder", next).into());
     }
+    if let ("snapshot", Some(verb @ ("export" | "import"))) = (name, given.subcommand_name()) {
+        let next = format!("Use `bb-box snapshot {verb}` in a terminal.");
+        return Err(
+            Failure::refused("an export is larger than the 20 MiB that BB carries", next).into()
+        );
+    }
     if !is_relayed(name) || (name == "events" && given.get_flag("follow")) {
         return Err(Failure::refused(
             format!(
@@ -164,7 +170,7 @@ fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
         let paths = paths_in(&root, &matches).into_iter();
         let (is_written, called) = match given.subcommand().filter(|_| name == "snapshot") {
             Some(("get", get)) => (true, get.get_one::<DiskPath>("path").map(DiskPath::name)),
-            inner => (name == "backup" || matches!(inner, Some(("export", _))), None),
+            _ => (name == "backup", None),
         };
         let called = |path: &str| {
             called.map_or(name_of(path).into(), |name| name.to_string_lossy()).into_owned()

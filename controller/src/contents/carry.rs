@@ -3,17 +3,21 @@
 //! An arrival is one atomic act of its host, and the sweep then records it from its label. It belongs to
 //! a box that is released from the start. A move's IDs follow from the snapshot and the host, so a repeat
 //! finds the earlier bytes or the whole copy. Only then is the first one deleted, by the usual saga.
+//!
+//! An agent may leave nothing that outlives its boxes. So what it brings is forked at once into a box of
+//! its thread, taken again there, and deleted.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{
-    AcquireRequest, Change, Destination, ExportSnapshot, MoveSnapshot, SnapshotState, SnapshotView,
+    AcquireRequest, Change, Destination, ExportSnapshot, ForkRequest, MoveSnapshot, SnapshotState,
+    SnapshotView, TakeRequest,
 };
 use bb_box_protocol::export::{self, Manifest};
 use bb_box_protocol::model::{
     BackendId, BoxId, BoxLabel, BoxName, Bytes, Failure, FailureKind, Owner, SnapshotId,
-    SnapshotLabel,
+    SnapshotLabel, ThreadName,
 };
 use bb_box_protocol::wire::contents::{Arrival, Departure, PIECE, Piece, Task};
 use bb_box_protocol::wire::frame;
@@ -121,7 +125,8 @@ impl Controller {
     }
 
     pub async fn import_snapshot(
-        &self,
+        self: &Arc<Self>,
+        caller: &Caller,
         to: Destination,
         mut upload: impl AsyncRead + Unpin + Send,
     ) -> Result<SnapshotView> {
@@ -132,33 +137,86 @@ impl Controller {
         let manifest = Manifest::parse(&content)?;
 
         let id = SnapshotId::random(&mut *self.rng.lock());
-        let (host, backend, arrival) = self.prepare_arrival(&id, manifest, &to, None).await?;
+        let (host, backend, arrival) =
+            self.prepare_arrival(caller, &id, manifest, &to, None).await?;
         let whole = Upload(opening.as_slice().chain(content.as_slice()).chain(upload));
         let received = async { Receiver::open(&host, &backend, arrival).await?.fill(whole).await };
         received.await.map_err(|failure| failure.during("nothing was imported"))?;
-        self.await_record(&host, &id, "Imported".to_owned()).await
+        let arrived = self.await_record(&host, &id, "Imported".to_owned()).await?;
+        self.hand_over(caller, arrived, to.name).await
     }
 
-    pub async fn move_snapshot(self: Arc<Self>, call: MoveSnapshot) -> Result<SnapshotView> {
-        let caller = &Caller::Person;
-        let copy = || self.copy_to_host(&call);
+    pub async fn move_snapshot(
+        self: Arc<Self>,
+        caller: Caller,
+        call: MoveSnapshot,
+    ) -> Result<SnapshotView> {
+        let caller = &caller;
+        let copy = || self.copy_to_host(caller, &call);
         let (original, copy) = self.hosts.across_restarts(copy, |_, _| false).await?;
+        let copy = self.hand_over(caller, copy, call.to.name.clone()).await?;
         let delete = sweep::change(
             &original.source.id,
             Change::Delete { snapshot: original.id.to_string() },
         );
         self.operate(caller, self.new_call(delete)).await.with_context(|| {
-            format!("the copy is ready on the other host as {}, and a repeat would only delete the first", copy.id)
+            format!(
+                "the copy is ready on the other host as {}, and the first is still to be deleted",
+                copy.id
+            )
         })?;
         Ok(copy)
     }
 
-    async fn copy_to_host(&self, call: &MoveSnapshot) -> Result<(SnapshotLabel, SnapshotView)> {
-        let (from, facts) =
-            self.facts_for_reading(&Caller::Person, &call.r#box, &call.snapshot).await?;
+    /// Gives the snapshot as its caller may have it.
+    async fn hand_over(
+        self: &Arc<Self>,
+        caller: &Caller,
+        arrived: SnapshotView,
+        name: Option<BoxName>,
+    ) -> Result<SnapshotView> {
+        if caller.thread().is_none() {
+            return Ok(arrived);
+        }
+        let (controller, agent) = (Arc::clone(self), caller.clone());
+        // Apart from the call, so that one which is given up leaves nothing behind.
+        let settling = tokio::spawn(async move {
+            let call = |id: &BoxId, change| controller.new_call(sweep::change(id, change));
+            // No agent sees a released box, so these two are done in the person's name.
+            let snapshot = arrived.id.to_string();
+            let fork = ForkRequest { snapshot: snapshot.clone(), name, ..Default::default() };
+            let forked = controller
+                .operate(&Caller::Person, call(&arrived.box_id, Change::Fork(fork)))
+                .await;
+            let delete = call(&arrived.box_id, Change::Delete { snapshot });
+            if let Err(error) = controller.operate(&Caller::Person, delete).await {
+                tracing::warn!("{} is left to the sweep: {error:#}", arrived.id);
+            }
+            let made = forked?.r#box;
+            let take =
+                TakeRequest { name: Some(arrived.name), note: arrived.note, ..Default::default() };
+            let taken = controller.operate(&agent, call(&made.id, Change::Take(take))).await;
+            let taken = taken.with_context(|| {
+                format!("the box {} was made of it, and has no snapshot", made.name)
+            })?;
+            taken.snapshot().cloned()
+        });
+        settling.await?
+    }
+
+    async fn copy_to_host(
+        &self,
+        caller: &Caller,
+        call: &MoveSnapshot,
+    ) -> Result<(SnapshotLabel, SnapshotView)> {
+        let (from, facts) = self.facts_for_reading(caller, &call.r#box, &call.snapshot).await?;
         let snapshot = rules::contents::movable(&facts, &call.snapshot, &call.to)?;
         let name = call.to.host.as_ref().context("the move names no host")?;
-        let id = SnapshotId::from_key(&format!("{} {name}", snapshot.id()));
+        let id = SnapshotId::from_key(&format!(
+            "{} {name} {:?}",
+            snapshot.id(),
+            caller.thread().map(ThreadName::as_str)
+        ));
         let how = format!("Moved here from {} on {}", facts.subject.label.name, from.name);
 
         self.require_known(name)?;
@@ -175,8 +233,9 @@ impl Controller {
                 .any(|held| held.label.id == id && held.complete);
         }
         if !is_there {
-            let (to, backend, arrival) =
-                self.prepare_arrival(&id, manifest_of(snapshot), &call.to, Some(snapshot)).await?;
+            let (to, backend, arrival) = self
+                .prepare_arrival(caller, &id, manifest_of(snapshot), &call.to, Some(snapshot))
+                .await?;
             let attempt = || async {
                 let receiver = Receiver::open(&to, &backend, arrival.clone()).await?;
                 let skip = receiver.has;
@@ -210,6 +269,7 @@ impl Controller {
 
     async fn prepare_arrival(
         &self,
+        caller: &Caller,
         id: &SnapshotId,
         manifest: Manifest,
         to: &Destination,
@@ -230,10 +290,16 @@ impl Controller {
         let (offer, most) =
             rules::contents::place(&offers, &self.config.current(), &manifest, adding)?;
 
+        let owner = Owner::from(caller.thread().cloned());
         let name = self.database.read(|records| {
-            let namesakes = |name: &BoxName| records.boxes_named(&Owner::Person, name.as_str());
+            // An agent's name is for the fork, which is refused now if it would be then.
+            if owner != Owner::Person {
+                let (config, boxes) = (self.config.current(), records.live_boxes()?);
+                rules::require_allowed_for(&owner, to.name.as_ref(), &config, &boxes)?;
+            }
+            let namesakes = |name: &BoxName| records.boxes_named(&owner, name.as_str());
             rules::contents::name_for(
-                to.name.clone(),
+                to.name.clone().filter(|_| owner == Owner::Person),
                 &manifest.box_name,
                 moved.map(|_| &offer.host),
                 namesakes,
@@ -244,7 +310,7 @@ impl Controller {
             install: self.install.clone(),
             id: BoxId::from_key(id.as_str()),
             name,
-            owner: Owner::Person,
+            owner,
             kind: manifest.kind,
             size: manifest.size.within(offer.abilities.largest),
             created_at: now,
@@ -255,6 +321,7 @@ impl Controller {
         let taken_at = manifest.taken_at.min(now - SignedDuration::from_secs(1));
         let label = SnapshotLabel {
             note: manifest.note,
+            taker: caller.taker(),
             kept_until: moved.and_then(|snapshot| snapshot.label.kept_until),
             ..SnapshotLabel::plain(id.clone(), source, manifest.name, taken_at)
         };

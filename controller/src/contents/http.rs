@@ -12,15 +12,15 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use bb_box_protocol::api::{Destination, ExportSnapshot, GetFiles, IMPORT_PATH};
+use bb_box_protocol::api::{Destination, ExportSnapshot, GetFiles, IMPORT_PATH, SnapshotView};
 use bb_box_protocol::model::{Failure, Printable};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::StreamReader;
 
 use super::Answer;
-use crate::Controller;
 use crate::access::Pass;
 use crate::api::{parse, refusal};
+use crate::{Caller, Controller};
 
 type Shared = Arc<Controller>;
 
@@ -104,17 +104,22 @@ async fn import(
     to: Result<Query<Destination>, QueryRejection>,
     body: Body,
 ) -> Response {
+    let to =
+        to.map_err(|error| Failure::usage(error.body_text(), "Mend the query and send it again."));
+    let imported = import_from(body, &controller, &pass.caller, to.map(|Query(to)| to)).await;
+    imported.map_or_else(|error| refusal(error.into()), |view| Json(view).into_response())
+}
+
+pub async fn import_from(
+    body: Body,
+    controller: &Shared,
+    caller: &Caller,
+    to: Result<Destination, Failure>,
+) -> Result<SnapshotView> {
     let mut upload =
         StreamReader::<_, Bytes>::new(body.into_data_stream().map_err(io::Error::other));
-    let imported = async {
-        pass.caller.require_person()?;
-        let Query(to) = to.map_err(|error| {
-            Failure::usage(error.body_text(), "Mend the query and send it again.")
-        })?;
-        controller.import_snapshot(to, &mut upload).await
-    };
-    let imported = imported.await;
+    let imported = async { controller.import_snapshot(caller, to?, &mut upload).await }.await;
     // A connection that is closed on a client which still sends would lose it the refusal.
     tokio::spawn(async move { tokio::io::copy(&mut upload, &mut tokio::io::sink()).await });
-    imported.map_or_else(|error| refusal(error.into()), |view| Json(view).into_response())
+    imported
 }

@@ -1,12 +1,14 @@
 //! Who may read inside a snapshot or put its files back, and where one may be brought.
 
 use bb_box_protocol::api::{
-    BoxState, Destination, LOCAL_HOST, PutBackPlan, PutBackRequest, TakeRequest,
+    BoxState, Change, Destination, LOCAL_HOST, PutBackPlan, PutBackRequest, TakeRequest,
 };
 use bb_box_protocol::export::Manifest;
 use bb_box_protocol::model::{
     BoxName, Bytes, DiskPath, Failure, HostName, Printable, SnapshotName,
 };
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Offer, agent, fork, names, new_box, require_configured, room, take, threads};
 use crate::config::Config;
@@ -92,6 +94,7 @@ pub fn movable<'a>(
     to: &Destination,
 ) -> Result<&'a SnapshotRecord, Failure> {
     let snapshot = readable(facts, wanted)?;
+    agent::allow_change(facts, &Change::Delete { snapshot: snapshot.id().to_string() })?;
     if to.host.as_ref().is_none_or(|host| *host == facts.subject.host) {
         let message =
             format!("a move needs another host than {}, where the snapshot is", facts.subject.host);
@@ -101,6 +104,13 @@ pub fn movable<'a>(
         failure.during("away from its box, a snapshot is only of use to fork")
     })?;
     Ok(snapshot)
+}
+
+/// What an agent brings is forked and deleted at once. Only a crash leaves it for longer.
+pub fn is_left_by_agent(snapshot: &SnapshotRecord, now: Timestamp) -> bool {
+    let label = &snapshot.label;
+    let is_old = now.duration_since(label.source.created_at) > SignedDuration::from_hours(24);
+    label.was_brought() && room::gives_way(snapshot) && is_old
 }
 
 /// The first offer that can take a snapshot which needs `adding`, and the most that it may then take.

@@ -9,8 +9,8 @@ use crate::records::{BoxRecord, SnapshotRecord};
 pub fn plan_fork(facts: &Facts, request: &ForkRequest) -> Result<ForkPlan, Failure> {
     let snapshot = facts.ready_snapshot(&request.snapshot)?;
     require_fork_safe(facts, snapshot)?;
-    let owner = owner_of_fork(&facts.subject, request);
-    require_place(facts, request, room_for(facts, snapshot))?;
+    let owner = owner_of_fork(&facts.subject, request, snapshot.label.was_brought());
+    require_place(facts, request, &owner, room_for(facts, snapshot))?;
     let fork = NewBoxPlan {
         name: request.name.clone(),
         thread: owner.thread().cloned(),
@@ -39,20 +39,25 @@ pub fn allow_fork_of_now(
         Some(safety),
         &format!("{} is not fork-safe:", facts.subject.label.name),
     )?;
-    require_place(facts, request, Bytes(0))
+    require_place(facts, request, &owner_of_fork(&facts.subject, request, false), Bytes(0))
 }
 
 /// The last of the forks must fit beside the others.
-fn require_place(facts: &Facts, request: &ForkRequest, each: Bytes) -> Result<(), Failure> {
+fn require_place(
+    facts: &Facts,
+    request: &ForkRequest,
+    owner: &Owner,
+    each: Bytes,
+) -> Result<(), Failure> {
     let Facts { subject, offer, config, .. } = facts;
     let count = request.room_for_more.saturating_add(1);
     request.among(count)?;
-    let (owner, mut other) = (owner_of_fork(subject, request), subject.clone());
+    let mut other = subject.clone();
     other.label.owner = owner.clone();
     let others = std::iter::repeat_n(other, request.room_for_more as usize);
     let boxes: Vec<_> = facts.boxes.iter().cloned().chain(others).collect();
     let adding = Bytes(each.0.saturating_mul(count.into()));
-    new_box::require_allowed_for(&owner, request.name.as_ref(), config, &boxes)
+    new_box::require_allowed_for(owner, request.name.as_ref(), config, &boxes)
         .and_then(|()| new_box::require_place(offer, config, &subject.label.kind, &boxes, adding))
         .map_err(|failure| match count {
             1 => failure,
@@ -70,8 +75,9 @@ pub fn room_for(facts: &Facts, snapshot: &SnapshotRecord) -> Bytes {
     }
 }
 
-fn owner_of_fork(source: &BoxRecord, request: &ForkRequest) -> Owner {
-    if request.as_machine || source.state == BoxState::Released {
+/// The box of a snapshot that was brought is released from the start, and is still its bringer's.
+fn owner_of_fork(source: &BoxRecord, request: &ForkRequest, was_brought: bool) -> Owner {
+    if request.as_machine || source.state == BoxState::Released && !was_brought {
         Owner::Person
     } else {
         source.label.owner.clone()

@@ -38,7 +38,7 @@ use serde::{Deserialize, Serialize};
 pub use self::edit::{days_after, has_expired, utc_day};
 pub use self::fork::allow_fork_of_now;
 pub use self::names::{in_words, made_up_box_name, undo_name};
-pub use self::new_box::{fits, kind_of, no_host, plan_acquire, require_open};
+pub use self::new_box::{fits, kind_of, no_host, plan_acquire, require_allowed_for, require_open};
 pub use self::price::{
     DAYS_A_MONTH, ceiling, charge, daily_rate, money, monthly_rate, past_ceiling,
 };

@@ -3,7 +3,7 @@
 use bb_box_protocol::api::{BoxState, DeletePlan, Plan, ResizePlan, Upkeep};
 use bb_box_protocol::model::{Failure, Owner};
 
-use super::{Facts, edit, release, room};
+use super::{Facts, contents, edit, release, room};
 
 pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
     let delete = |snapshot: &crate::records::SnapshotRecord, why| {
@@ -30,7 +30,13 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
                 .label
                 .kept_until
                 .filter(|_| edit::has_expired(snapshot, facts.now.timestamp()));
-            last.map(|last| delete(snapshot, format!("its keep ended on {last}")))
+            let left = || {
+                contents::is_left_by_agent(snapshot, facts.now.timestamp())
+                    .then(|| "an agent brought it a day ago, and nobody kept it".to_owned())
+            };
+            last.map(|last| format!("its keep ended on {last}"))
+                .or_else(left)
+                .map(|why| delete(snapshot, why))
         }
         Upkeep::MakeRoom(id) => {
             let snapshot = facts.snapshot(id.as_str())?;
@@ -66,6 +72,21 @@ mod tests {
         assert!(!goes(|facts| facts.snapshots[0].label.taker = Taker::Person));
         assert!(!goes(|facts| facts.snapshots[0].label.undo = true));
         assert!(!goes(|facts| facts.snapshots[0].label.kept_until = Some(facts.now.date())));
+    }
+
+    #[test]
+    fn what_an_agent_brought_goes_after_a_day() {
+        let goes = |taker, hours, taken_before| {
+            let (mut facts, hour) = (facts(), jiff::SignedDuration::from_hours(1));
+            facts.snapshots = vec![snapshot("a")];
+            let label = &mut facts.snapshots[0].label;
+            label.source.created_at = facts.now.timestamp() - hour * hours;
+            (label.taker, label.taken_at) = (taker, label.source.created_at - hour * taken_before);
+            plan_upkeep(&facts, &Upkeep::Expire(facts.snapshots[0].id().clone())).is_ok()
+        };
+        let agent = || Taker::Agent("work".parse().unwrap());
+        assert!(goes(agent(), 25, 1));
+        assert!(!goes(agent(), 23, 1) && !goes(agent(), 25, -1) && !goes(Taker::Person, 25, 1));
     }
 
     #[test]

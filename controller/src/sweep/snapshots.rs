@@ -68,7 +68,9 @@ impl Pass<'_> {
                     format!("Found \"{}\" on its host.", found.label.name),
                 )?;
             }
-            if rules::has_expired(&found, self.now) {
+            if rules::has_expired(&found, self.now)
+                || rules::contents::is_left_by_agent(&found, self.now)
+            {
                 self.due.push((id.clone(), Upkeep::Expire(found.label.id)));
             }
         }

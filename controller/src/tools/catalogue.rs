@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Context, Tool, bb, boxes, contents, copy, draft, fork, images, restore, run, secrets,
+    Context, Tool, bb, boxes, carry, contents, copy, draft, fork, images, restore, run, secrets,
     snapshots, tree,
 };
 
@@ -72,7 +72,9 @@ catalogue! {
     contents::Diff,
     contents::Files,
     contents::Get,
-    contents::Export,
+    carry::Export,
+    carry::Import,
+    carry::Move,
     draft::Draft,
     images::Try,
     images::Set,

@@ -177,29 +177,8 @@ async fn read(cx: &Context, from: ListFiles) -> Result<ToolStep> {
     copy::give_back(&path, content.flatten(), "Give `to` or `in_place`, or list it with box_files.")
 }
 
-/// Write a snapshot to a new file in your workspace, which the person can import elsewhere. The box's
-/// identity, credentials and sign-in files are left out. Over HTTP there is no workspace.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Export {
-    /// The box's name or ID.
-    r#box: String,
-    /// The snapshot's name or ID.
-    snapshot: String,
-    /// The file to make, such as box.tar.zst.
-    to: String,
-}
-
-impl Tool for Export {
-    const NAME: &str = "box_export";
-    const EFFECT: Effect = Effect::Changes;
-
-    async fn call(self, cx: &Context) -> Result<ToolStep> {
-        fetch(cx, &self.r#box, &self.snapshot, None, self.to).await
-    }
-}
-
-async fn fetch(
+/// Copies `path` out of a snapshot, or without one exports it.
+pub(super) async fn fetch(
     cx: &Context,
     name: &str,
     snapshot: &str,

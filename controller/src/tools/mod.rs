@@ -3,6 +3,7 @@
 
 mod bb;
 mod boxes;
+mod carry;
 mod catalogue;
 mod contents;
 mod copy;

@@ -22,7 +22,7 @@ type Copy = {
   inBox: string;
   local: string;
 };
-type Fetch = { kind: "fetch"; box: string; snapshot: string; path: string | null; local: string };
+type Fetch = { kind: "fetch"; box: string; snapshot: string; path: string; local: string };
 type StartThread = { kind: "startThread"; machine: string; prompt: string; title: string | null };
 type Step =
   | ({ step: "answer" } & Answer)
@@ -37,9 +37,8 @@ function failed(error: unknown): Step & Answer {
 function lineFor(errand: Copy | Fetch): { words: string[]; files: CallersFile[] } {
   const { box, local: path } = errand;
   if (errand.kind === "fetch") {
-    const [verb, ...rest] = errand.path === null ? ["export"] : ["get", errand.path];
-    const words = ["snapshot", `${verb}`, `--to=${path}`, "--", box, errand.snapshot, ...rest];
-    const name = posix.basename(errand.path ?? path);
+    const words = ["snapshot", "get", `--to=${path}`, "--", box, errand.snapshot, errand.path];
+    const name = posix.basename(errand.path);
     return { words, files: [{ word: 2, path, isWritten: true, name }] };
   }
   const isWritten = errand.direction === "from_box";

@@ -111,7 +111,7 @@ impl ExportSnapshot {
 pub struct Destination {
     pub host: Option<HostName>,
     pub backend: Option<BackendId>,
-    /// What to call its box, which holds nothing else and never runs.
+    /// What to call its box. The person's never runs. An agent gets a running one of its thread.
     pub name: Option<BoxName>,
 }
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Destination;
 use crate::model::{BoxId, DiskPath, Failure, SnapshotId};
 
 /// Calls a tool as a thread's agent.
@@ -89,6 +90,11 @@ pub enum Errand {
         snapshot: SnapshotId,
         path: Option<DiskPath>,
         local: String,
+    },
+    /// Imports the export at `local`, which is bound as above.
+    Import {
+        local: String,
+        to: Destination,
     },
     /// Call the tool again with this `folder`, and with what is `Found` at each path added to `files`.
     /// `folder` must not lead out of the workspace, nor a path out of `folder`. A folder's path ends in a slash.

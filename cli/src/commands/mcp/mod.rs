@@ -79,6 +79,10 @@ impl Door for ThroughApi {
                 self.workspace.fetch(&self.client, &r#box, &snapshot, path, &local).await?;
                 Ok(ToolStep::Answer(answer))
             }
+            ToolStep::Errand { errand: Errand::Import { local, to }, answer } => {
+                self.workspace.import(&self.client, &local, &to).await?;
+                Ok(ToolStep::Answer(answer))
+            }
             step => Ok(step),
         }
     }

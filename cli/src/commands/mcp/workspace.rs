@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bb_box_drafts::{Folder, Project};
-use bb_box_protocol::api::{BoxRef, Direction, ExportSnapshot, Found, ListFiles};
+use bb_box_protocol::api::{BoxRef, Destination, Direction, ExportSnapshot, Found, ListFiles};
 use bb_box_protocol::archive::name_of;
 use bb_box_protocol::host::home::Home;
 use bb_box_protocol::model::{BoxId, Digest, DiskPath, Failure, SnapshotId, ThreadName};
@@ -151,6 +151,11 @@ impl Workspace {
         };
         let target = self.target_for(local, path.name())?;
         transfer::get(client, ListFiles { r#box, snapshot, path }, target).await
+    }
+
+    pub async fn import(&self, client: &Client, local: &str, to: &Destination) -> Result<()> {
+        let _turn = self.one_at_a_time.lock().await;
+        transfer::import(client, &self.confine(&self.root.join(local))?, to).await.map(drop)
     }
 
     /// Where a copy of something called `name` may go.

@@ -42,7 +42,7 @@ pub struct Arriving {
     /// The backend that takes it. By default the first that can.
     #[arg(long, value_name = "BACKEND")]
     on: Option<BackendId>,
-    /// The box that it is listed under, which never runs. One is made up from its source's name by default.
+    /// The box that it is listed under, which runs only if it is an agent's. One is made up by default.
     #[arg(long)]
     name: Option<BoxName>,
 }
@@ -67,15 +67,8 @@ pub struct Import {
 impl Import {
     pub async fn run(self, ui: &Ui, client: &Client) -> Result<u8> {
         let began = Instant::now();
-        let unread = |why: String| {
-            Failure::failed(format!("cannot read {:?}: {why}", self.file), "Check the path.")
-        };
-        let file =
-            tokio::fs::File::open(&self.file).await.map_err(|error| unread(error.to_string()))?;
-        if file.metadata().await?.is_dir() {
-            return Err(unread("it is a folder".to_owned()).into());
-        }
-        arrived(ui, "Imported", &client.import(&self.arriving.at(self.host), file).await?, began)
+        let imported = transfer::import(client, &self.file, &self.arriving.at(self.host)).await?;
+        arrived(ui, "Imported", &imported, began)
     }
 }
 
@@ -116,6 +109,11 @@ fn arrived(ui: &Ui, verb: &str, view: &SnapshotView, began: Instant) -> Result<u
             view.r#box
         )
     });
-    ui.hint(format!("Make a box of it with `bb-box snapshot fork {} {}`.", view.r#box, view.id));
+    if view.box_released {
+        ui.hint(format!(
+            "Make a box of it with `bb-box snapshot fork {} {}`.",
+            view.r#box, view.id
+        ));
+    }
     printed
 }
