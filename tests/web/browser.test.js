@@ -276,7 +276,10 @@ test("several forks are made at once and drawn, and a secret is set and removed"
   await sees("for the box oak");
   assert.equal(cli("run", "oak", "echo $TOKEN"), "hush");
   await examine("secrets");
-  await button("Remove").click();
+  await button("Remove…").click();
+  await sees("It goes from the box oak", dialog);
+  assert.equal(cli("run", "oak", "echo $TOKEN"), "hush");
+  await button("Remove", dialog).click();
   await sees("Removed TOKEN.");
   assert.equal(cli("run", "oak", "echo $TOKEN"), "");
 });

@@ -1,6 +1,6 @@
 //! The web page on real boxes. The tests themselves are in JavaScript, beside this file.
 
-use bb_box_tests::Rig;
+use bb_box_tests::{Host, Rig, test_image};
 
 #[test]
 fn safety() {
@@ -10,6 +10,13 @@ fn safety() {
 #[test]
 fn in_chromium() {
     Rig::up().run_javascript("web/browser.test.js");
+}
+
+#[test]
+fn carrying() {
+    let rig = Rig::up();
+    let _far = Host::joined(&rig, "far", &["--image-archive", &test_image()]);
+    rig.run_javascript("web/carry.test.js");
 }
 
 #[test]

@@ -58,6 +58,7 @@ test("another site can neither read nor act", async () => {
     assert.equal((await send(page, { cookie, ...headers }, { ...save, proof })).status, 403);
   }
   assert.equal((await send(page, { cookie }, save)).status, 401);
+  assert.equal((await send(`${page}?upload=1`, { cookie }, { proof })).status, 401);
   assert.equal(perBox(), "5");
   assert.equal((await send(page, { cookie }, { ...save, proof })).status, 200);
   assert.equal(perBox(), "7");
@@ -92,6 +93,7 @@ test("names, notes and searches stay text", async () => {
     "restore",
     "fork",
     "keep",
+    "move",
     "rename",
     "note",
     "delete",

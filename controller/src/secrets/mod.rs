@@ -45,7 +45,7 @@ fn require_fit(entries: &[Entry], scope: &SecretScope) -> Result<(), Failure> {
 }
 
 impl Controller {
-    fn scope_meant(&self, caller: &Caller, target: SecretTarget) -> Result<SecretScope> {
+    pub(crate) fn scope_meant(&self, caller: &Caller, target: SecretTarget) -> Result<SecretScope> {
         Ok(match target {
             SecretTarget::Project(project) => {
                 caller.require_person().map(|()| SecretScope::Project(project))?

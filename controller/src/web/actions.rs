@@ -32,8 +32,7 @@ pub async fn perform(visit: &Visit, session: &Session) -> Result<Outcome> {
         Some("sweep") => {
             controller.sweep(Sweep::default()).await.map(|_| Outcome::Done("Checked.".to_owned()))
         }
-        Some("set-secret") => secrets::change(visit, false).await.map(Outcome::Done),
-        Some("remove-secret") => secrets::change(visit, true).await.map(Outcome::Done),
+        Some("set-secret") => secrets::set(visit).await.map(Outcome::Done),
         Some("settings") => {
             let options = query.pairs().filter(|(key, _)| key.starts_with("general."));
             let edits =

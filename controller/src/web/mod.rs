@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Body, to_bytes};
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware;
@@ -92,12 +92,15 @@ async fn show(
         return picture(&controller, id);
     }
     let visit = Visit::new(controller, query, session.project.clone());
-    let page = match visit.query.get("view") {
-        Some("download") => match pages::contents::download(&visit).await {
-            Ok(download) => return download,
-            Err(error) => Err(error),
-        },
-        _ => pages::render(&visit).await,
+    let download = match visit.query.get("view") {
+        Some("download") => Some(pages::contents::download(&visit).await),
+        Some("export") => Some(pages::contents::export(&visit).await),
+        _ => None,
+    };
+    let page = match download {
+        Some(Ok(download)) => return download,
+        Some(Err(error)) => Err(error),
+        None => pages::render(&visit).await,
     };
     let (status, page) = match page {
         Ok(page) => (StatusCode::OK, page),
@@ -112,16 +115,30 @@ async fn show(
 async fn act(
     State(controller): State<Arc<Controller>>,
     headers: HeaderMap,
-    body: Bytes,
+    RawQuery(query): RawQuery,
+    body: Body,
 ) -> Response {
-    let query = Query::parse(&body);
-    let Some(session) = controller.session_in(&headers).filter(|session| session.has_sent(&query))
-    else {
-        return sign_in::page(None);
+    let Some(session) = controller.session_in(&headers) else { return sign_in::page(None) };
+    // An upload has the file as its body, and so its fields in the query.
+    let (query, file) = match Query::parse(query.unwrap_or_default().as_bytes()) {
+        query if query.has("upload") => (query, Some(body)),
+        _ => match to_bytes(body, crate::api::BODY_LIMIT).await {
+            Ok(form) => (Query::parse(&form), None),
+            Err(_) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+        },
     };
+    if !session.has_sent(&query) {
+        return sign_in::page(None);
+    }
     let visit = Visit::new(controller, query, session.project.clone());
     // Apart from the request, so that a closed tab leaves no selection half done.
-    let outcome = tokio::spawn(async move { actions::perform(&visit, &session).await }).await;
+    let outcome = tokio::spawn(async move {
+        match file {
+            Some(file) => dialogs::upload(&visit, file).await,
+            None => actions::perform(&visit, &session).await,
+        }
+    })
+    .await;
     let outcome: Result<_> = outcome.map_err(Into::into).flatten();
     axum::Json(
         outcome.unwrap_or_else(|error| actions::Outcome::Problem(words::failure(&error.into()))),

@@ -148,9 +148,10 @@ fn actions(visit: &Visit, outlook: &Outlook, view: &SnapshotView) -> Markup {
     let renew = format!("Keep {} more days…", visit.controller.config.current().number(&KEEP_DAYS));
     let items = html! {
         (control("Fork…", "fork", no_fork.as_ref()).item("narrow"))
-        @for (label, page) in [("Files", "files"), ("Changes", "changes")] {
+        @for (label, page) in [("Files", "files"), ("Changes", "changes"), ("Export", "export")] {
             a role="menuitem" href=(contents::link(page, &view.id, &DiskPath::default())) { (label) }
         }
+        (control("Move…", "move", no_delete.as_ref()).item(""))
         (control("Rename…", "rename", no_edit.as_ref()).item(""))
         (control("Note…", "note", no_edit.as_ref()).item(""))
         (control(if view.kept_until.is_some() { &renew } else { "Keep…" }, "keep", no_keep.as_ref()).item(""))

@@ -11,17 +11,21 @@ export function registerPage(bb: Bb, program: Program): void {
   async function relay(request: Request): Promise<Response> {
     // Asked each time: a controller that is down must not have its port's next owner get the cookie.
     const page = await program.call<string>("/v1/web/address", {});
-    const { pathname, search } = new URL(request.url);
+    const { pathname, search, searchParams } = new URL(request.url);
     const headers = new Headers([...request.headers].filter(([name]) => PASSED_ON.includes(name)));
     const cookies = request.headers.get("cookie")?.split(";") ?? [];
     headers.set(
       "cookie",
       cookies.filter((cookie) => cookie.trim().startsWith("bb-box-")).join(";"),
     );
+    // An import is too large to hold here.
+    const content = searchParams.has("upload")
+      ? { body: request.body, duplex: "half" as const }
+      : { body: request.method === "POST" ? await request.arrayBuffer() : null };
     const response = await fetch(page + search, {
       method: request.method,
       headers,
-      body: request.method === "POST" ? await request.arrayBuffer() : null,
+      ...content,
       redirect: "manual",
       signal: request.signal,
     });

@@ -92,9 +92,10 @@ function toast(text, isProblem = false) {
   setTimeout(() => note.remove(), 3000 + 60 * text.length);
 }
 
-async function post(fields) {
-  const body = new URLSearchParams([...fields, ["proof", main.dataset.proof]]);
-  const response = await fetch(location.pathname, { method: "POST", body }).catch(() => null);
+async function post(fields, file) {
+  const form = new URLSearchParams([...fields, ["proof", main.dataset.proof]]);
+  const address = location.pathname + (file ? `?upload=1&${form}` : "");
+  const response = await fetch(address, { method: "POST", body: file ?? form }).catch(() => null);
   if (response?.status === 401) location.reload();
   return response?.ok
     ? response.json()
@@ -146,7 +147,8 @@ function submitDialog(form) {
     if (!("dangerous" in form.dataset) && form.querySelector(".fields > *"))
       await preview.settled();
     if (!form.isConnected || form.querySelector("footer [aria-disabled]")) return;
-    await follow(await post([...new FormData(form), ["run", "1"]]));
+    const file = form.querySelector("input[type=file]")?.files[0];
+    await follow(await post([...new FormData(form), ["run", "1"]], file));
   });
 }
 

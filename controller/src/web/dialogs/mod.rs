@@ -2,19 +2,26 @@
 //! the person saw.
 
 mod boxes;
+mod carry;
 mod images;
 mod restore;
+mod secrets;
 mod selection;
 mod snapshots;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bb_box_protocol::api::{Begin, Change, Check, CheckedPlan, OperationRequest, Plan, Standing};
+use bb_box_protocol::api::{
+    Begin, Change, Check, CheckedPlan, ForkMany, MoveSnapshot, OperationRequest, Plan,
+    RemoveSecret, Standing,
+};
 use bb_box_protocol::model::{Digest, Failure};
 use maud::{Markup, html};
 
+pub use self::carry::upload;
 use super::actions::Outcome;
+use super::pages::secrets::told;
 use super::query::Query;
 use super::{Visit, layout};
 use crate::records::{BoxRecord, SnapshotRecord};
@@ -33,9 +40,42 @@ struct Dialog {
     refusal: Option<Failure>,
     /// With the fingerprints of the plans above.
     work: Vec<Begin>,
+    /// It runs in place of `work`.
+    task: Option<Task>,
     ending: Ending,
     /// Said when the work is done.
     done: String,
+}
+
+/// Work that is not one operation.
+#[derive(Clone)]
+enum Task {
+    Fork(ForkMany),
+    Move(MoveSnapshot),
+    RemoveSecret(RemoveSecret),
+    /// With a file, the dialog is sent as an upload instead.
+    AwaitFile,
+}
+
+impl Task {
+    /// Returns what to tell the person.
+    async fn run(self, visit: &Visit) -> Result<String> {
+        let (controller, person) = (visit.controller.clone(), Caller::Person);
+        Ok(match self {
+            Self::Fork(call) => {
+                format!("Made {} forks.", controller.fork_many(person, call).await?.len())
+            }
+            Self::Move(call) => {
+                carry::arrived("Moved", &controller.move_snapshot(person, call).await?)
+            }
+            Self::RemoveSecret(call) => {
+                told("Removed", &controller.remove_secret(&person, call).await?)
+            }
+            Self::AwaitFile => {
+                return Err(Failure::usage("no file is chosen", "Choose one.").into());
+            }
+        })
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -76,7 +116,7 @@ impl Dialog {
             .query
             .pairs()
             .filter(|(key, _)| ["dialog", "box", "snapshot", "unflushed"].contains(key));
-        let is_off = self.refusal.is_some() || self.work.is_empty();
+        let is_off = self.refusal.is_some() || self.work.is_empty() && self.task.is_none();
         let markup = html! {
             form novalidate data-dangerous[self.is_dangerous] {
                 h2 #dialog-title { (self.title) }
@@ -99,6 +139,9 @@ impl Dialog {
     }
 
     async fn run(&self, visit: &Visit) -> Result<Outcome> {
+        if let Some(task) = self.task.clone() {
+            return Box::pin(task.run(visit)).await.map(Outcome::Done);
+        }
         let (controller, person) = (&visit.controller, &Caller::Person);
         let first = self.work.first().cloned().context("there is nothing to do")?;
         match self.ending {
@@ -188,6 +231,9 @@ async fn make(visit: &Visit) -> Result<Dialog> {
         "rename" => snapshots::rename(visit).await,
         "note" => snapshots::note(visit).await,
         "delete" => snapshots::delete(visit).await,
+        "move" => carry::r#move(visit).await,
+        "import" => carry::import(visit).await,
+        "remove-secret" => secrets::remove(visit),
         "restore" => restore::dialog(visit).await,
         "keep-selected" => selection::keep(visit).await,
         "delete-selected" => selection::delete(visit).await,

@@ -1,12 +1,14 @@
 //! The dialogs for one snapshot, but for Restore.
 
 use anyhow::Result;
-use bb_box_protocol::api::{BoxState, Change, Edit, ForkRequest, Plan, TakeRequest};
+use bb_box_protocol::api::{
+    Begin, BoxRef, BoxState, Change, Edit, ForkMany, ForkRequest, Plan, TakeRequest,
+};
 use bb_box_protocol::model::{Abilities, Failure, Taking};
 use jiff::civil::Date;
 use maud::{Markup, html};
 
-use super::{Dialog, Ending, change_of, quoted, text_field, tick};
+use super::{Dialog, Ending, Task, change_of, quoted, text_field, tick};
 use crate::config::PER_BOX;
 use crate::records::{BoxRecord, SnapshotRecord};
 use crate::rules;
@@ -98,11 +100,10 @@ pub async fn fork(visit: &Visit) -> Result<Dialog> {
         Ok(change_of(&source, Change::Fork(fork.among(count)?)))
     };
     let Some(Plan::Fork(plan)) = dialog.plan(visit, all()).await else { return Ok(dialog) };
-    if count > 1 {
-        let one = |_| visit.controller.new_call(change_of(&source, Change::Fork(fork.clone())));
-        (dialog.work, dialog.ending) = ((0..count).map(one).collect(), Ending::Stay);
-        (dialog.submit, dialog.done) =
-            (format!("Make {count} forks"), format!("Made {count} forks."));
+    if let Some(Begin { id, .. }) = dialog.work.pop_if(|_| count > 1) {
+        let r#box = BoxRef { name: source.id().to_string(), thread: None };
+        dialog.task = Some(Task::Fork(ForkMany { id, r#box, fork, count }));
+        dialog.submit = format!("Make {count} forks");
     }
     dialog.plan = html! {
         ul {

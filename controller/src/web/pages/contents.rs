@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use bb_box_protocol::api::{
-    BoxRef, DiffFile, DiffSnapshot, Difference, FileEntry, FileKind, GetFiles, ListFiles,
+    BoxRef, DiffFile, DiffSnapshot, Difference, ExportSnapshot, FileEntry, FileKind, GetFiles,
+    ListFiles,
 };
 use bb_box_protocol::model::{DiskPath, Failure, Printable, SnapshotId, SnapshotLabel};
 use maud::{Markup, html};
@@ -173,6 +175,25 @@ pub async fn download(visit: &Visit) -> Result<Response> {
     let file = bb_box_protocol::archive::span_of_file(&first)?;
     let name = if spot.path.name().is_empty() { "disk".to_owned() } else { name_of(&spot.path) };
     let name = if file.is_some() { name } else { name + ".tar" };
+    Ok(attachment(
+        &name,
+        body_of(first, answer, file.unwrap_or(0..u64::MAX), std::future::pending()),
+    ))
+}
+
+pub async fn export(visit: &Visit) -> Result<Response> {
+    let spot = Spot::of(visit)?;
+    let ListFiles { r#box, snapshot, .. } = spot.files();
+    let mut answer = visit
+        .controller
+        .export_snapshot(&Caller::Person, ExportSnapshot { r#box, snapshot })
+        .await?;
+    let first = answer.next_data().await?.unwrap_or_default();
+    let name = format!("{}-{}.tar.zst", spot.label.source.name, spot.label.id);
+    Ok(attachment(&name, body_of(first, answer, 0..u64::MAX, std::future::pending())))
+}
+
+fn attachment(name: &str, body: Body) -> Response {
     let name: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
@@ -181,6 +202,5 @@ pub async fn download(visit: &Visit) -> Result<Response> {
             format!("attachment; filename*=UTF-8''{}", name.replace('+', "%20")),
         ),
     ];
-    Ok((headers, body_of(first, answer, file.unwrap_or(0..u64::MAX), std::future::pending()))
-        .into_response())
+    (headers, body).into_response()
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use bb_box_protocol::api::{
-    BoxRef, ListSecrets, RemoveSecret, SecretScope, SecretTarget, SecretView, SetSecret,
+    BoxRef, ListSecrets, SecretChange, SecretScope, SecretTarget, SecretView, SetSecret,
 };
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Failure, SecretName};
 use maud::{Markup, html};
 
 use crate::Caller;
@@ -18,7 +18,7 @@ fn row(visit: &Visit, view: &SecretView) -> Markup {
         SecretScope::Thread(thread) => ("thread", thread.as_str()),
         SecretScope::Box { id, .. } => ("box", id.as_str()),
     };
-    let post = Query::of("action", "remove-secret").with("name", &view.name);
+    let post = Query::of("dialog", "remove-secret").with("name", &view.name);
     html! {
         // With no ID the focused button would stay, and stand for the next secret.
         li id=(format!("secret-{}-{scope}-{owner}", view.name)) {
@@ -26,7 +26,7 @@ fn row(visit: &Visit, view: &SecretView) -> Markup {
                 p.title { code { (view.name) } }
                 p.facts { span { "for " (view.scope) } span { (words::when(view.set_at, &visit.now)) " by " (words::taker(&view.set_by)) } }
             }
-            (Control { label: "Remove", post: post.with("scope", scope).with("owner", owner), off: None }.button("small"))
+            (Control { label: "Remove…", post: post.with("scope", scope).with("owner", owner), off: None }.button("small"))
         }
     }
 }
@@ -48,22 +48,26 @@ pub async fn card(visit: &Visit) -> Result<Markup> {
     })
 }
 
-/// Returns what to tell the person.
-pub async fn change(visit: &Visit, is_removal: bool) -> Result<String> {
-    let (controller, person) = (&visit.controller, &Caller::Person);
-    let field = |name| visit.query.get(name).unwrap_or_default();
-    let (name, owner) = (field("name").trim().parse()?, field("owner").trim());
+/// The secret that a visit's fields name.
+pub fn chosen(visit: &Visit) -> Result<(SecretName, SecretTarget)> {
+    let field = |name| visit.query.get(name).unwrap_or_default().trim();
+    let owner = field("owner");
     let target = match field("scope") {
-        "project" if is_removal => SecretTarget::Project(owner.parse()?),
+        "project" => SecretTarget::Project(owner.parse()?),
         "thread" => SecretTarget::Thread(owner.parse()?),
         "box" => SecretTarget::Box(BoxRef { name: owner.to_owned(), thread: None }),
         _ => return Err(Failure::usage("there is no such scope", "Load the page again.").into()),
     };
-    let (verb, change) = if is_removal {
-        ("Removed", controller.remove_secret(person, RemoveSecret { name, target }).await?)
-    } else {
-        let value = field("value").to_owned().into();
-        ("Set", controller.set_secret(person, SetSecret { name, value, target }).await?)
-    };
-    Ok(format!("{verb} {}. {}", change.secret.name, change.notes.join(" ")))
+    Ok((field("name").parse()?, target))
+}
+
+pub fn told(verb: &str, change: &SecretChange) -> String {
+    format!("{verb} {}. {}", change.secret.name, change.notes.join(" "))
+}
+
+pub async fn set(visit: &Visit) -> Result<String> {
+    let (name, target) = chosen(visit)?;
+    let value = visit.query.get("value").unwrap_or_default().to_owned().into();
+    let call = SetSecret { name, value, target };
+    Ok(told("Set", &visit.controller.set_secret(&Caller::Person, call).await?))
 }

@@ -22,7 +22,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
     let (mirror, prices) = (visit.controller.database.mirror()?, search::prices(visit));
     let all = search::entries(visit, &mirror, &prices);
     if all.is_empty() {
-        let rest = html! { p { "Take one on a box's page, or in a terminal:" } (layout::copyable("bb-box snapshot take <box>")) };
+        let rest = html! { p { "Take one on a box's page, or in a terminal:" } (layout::copyable("bb-box snapshot take <box>")) p { (import()) } };
         return Ok(boxes::tabbed("Snapshots", &mirror, &layout::empty("No snapshots yet", &rest)));
     }
     let found = search::search(visit, &all);
@@ -48,6 +48,10 @@ pub fn page(visit: &Visit) -> Result<Page> {
         }
     };
     Ok(boxes::tabbed("Snapshots", &mirror, &body))
+}
+
+fn import() -> Markup {
+    Control { label: "Import…", post: Query::of("dialog", "import"), off: None }.button("")
 }
 
 fn summary(all: &[Entry]) -> Markup {
@@ -98,6 +102,7 @@ fn controls(visit: &Visit, found: &Found) -> Markup {
                     @for (value, name) in SORTS { option value=(value) selected[query.get("sort") == Some(value)] { (name) } }
                 }
             }
+            (import())
             a.button #select data-stay href=((if is_selecting { visit.query.without("select") } else { visit.query.with("select", 1) }).link()) {
                 @if is_selecting { "Done" } @else { "Select" }
             }
