@@ -1,6 +1,7 @@
 //! What is inside snapshots: listed, compared, copied out, put back and carried. Nothing is booted.
 
 mod diff;
+mod first_names;
 mod pax;
 mod put_back;
 mod transfer;

@@ -4,17 +4,18 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bb_box_protocol::model::DiskPath;
+use bb_box_protocol::model::{DiskPath, Failure};
 use rustix::fs::Timespec;
 use tar::{EntryType, Header};
 
+use super::first_names::FirstNames;
 use super::tree::{Kind, Node, Tree, cannot, data_ranges, slices};
 use super::writer::Writer;
 
@@ -23,7 +24,6 @@ const BLOCK: u64 = 512;
 const DISK_BLOCK: u64 = 4096;
 const BUFFER: usize = 128 << 10;
 const RECORDS_LIMIT: u64 = 4 << 20;
-const ENTRY_LIMIT: usize = 10_000_000;
 const ATTRIBUTE: &[u8] = b"SCHILY.xattr.";
 
 fn padding(size: u64) -> u64 {
@@ -71,14 +71,21 @@ impl Records {
 struct Packer<'a, W> {
     tree: &'a Tree,
     output: W,
-    /// By inode: the first name of a file with several, and how many are still to come.
-    first_names: HashMap<u64, (PathBuf, u64)>,
+    first_names: FirstNames,
+    /// The fields that all headers share.
+    blank: Header,
     buffer: Vec<u8>,
 }
 
 /// Leaves out the inodes in `without`, under any name, and all that is beneath them.
 pub fn pack(tree: &Tree, without: &HashSet<u64>, output: impl Write) -> Result<()> {
-    let mut packer = Packer { tree, output, first_names: HashMap::new(), buffer: vec![0; BUFFER] };
+    let mut blank = Header::new_ustar();
+    blank.set_path("entry")?;
+    blank.set_device_major(0).and_then(|()| blank.set_device_minor(0))?;
+    // An entry is several small writes, and each call of the compressor takes its locks.
+    let output = BufWriter::with_capacity(BUFFER, output);
+    let mut packer =
+        Packer { tree, output, first_names: FirstNames::new()?, blank, buffer: vec![0; BUFFER] };
     tree.walk(Path::new("/"), |path, metadata| {
         let is_wanted = !without.contains(&metadata.ino());
         if is_wanted {
@@ -86,7 +93,8 @@ pub fn pack(tree: &Tree, without: &HashSet<u64>, output: impl Write) -> Result<(
         }
         Ok(is_wanted)
     })?;
-    packer.zeros(2 * BLOCK)
+    packer.zeros(2 * BLOCK)?;
+    Ok(packer.output.into_inner().map(drop).map_err(io::IntoInnerError::into_error)?)
 }
 
 impl<W: Write> Packer<'_, W> {
@@ -95,27 +103,15 @@ impl<W: Write> Packer<'_, W> {
     }
 
     fn header(&mut self, mut header: Header, kind: EntryType, size: u64) -> Result<()> {
-        header.set_path("entry")?;
         header.set_entry_type(kind);
         header.set_size(size);
         header.set_cksum();
         Ok(self.output.write_all(header.as_bytes())?)
     }
 
-    fn earlier_name(&mut self, path: &Path, metadata: &Metadata) -> Option<PathBuf> {
-        if metadata.is_dir() || metadata.nlink() < 2 {
-            return None;
-        }
-        let (first, left) = self
-            .first_names
-            .entry(metadata.ino())
-            .or_insert_with(|| (path.to_owned(), metadata.nlink()));
-        *left -= 1;
-        let first = first.clone();
-        if *left == 0 {
-            self.first_names.remove(&metadata.ino());
-        }
-        (first != path).then_some(first)
+    fn earlier_name(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<PathBuf>> {
+        let has_others = !metadata.is_dir() && metadata.nlink() > 1;
+        if has_others { self.first_names.earlier(metadata.ino(), path) } else { Ok(None) }
     }
 
     fn add(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
@@ -124,7 +120,7 @@ impl<W: Write> Packer<'_, W> {
         records.add_path("path", path);
         records.add("mtime", format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()));
         node.attributes.iter().for_each(|(name, value)| records.add(attribute_key(name), value));
-        let kind = match (&node.kind, self.earlier_name(path, metadata)) {
+        let kind = match (&node.kind, self.earlier_name(path, metadata)?) {
             (Kind::Unusable, _) => return Ok(()),
             (_, Some(first)) => {
                 records.add_path("linkpath", &first);
@@ -157,14 +153,13 @@ impl<W: Write> Packer<'_, W> {
 
         let length = records.0.len() as u64;
         ensure!(length <= RECORDS_LIMIT, "its extended attributes are too large");
-        self.header(Header::new_ustar(), EntryType::XHeader, length)?;
+        self.header(self.blank.clone(), EntryType::XHeader, length)?;
         self.output.write_all(&records.0)?;
         self.zeros(padding(length))?;
-        let mut header = Header::new_ustar();
+        let mut header = self.blank.clone();
         header.set_mode(node.mode);
         header.set_uid(node.owner.0.into());
         header.set_gid(node.owner.1.into());
-        header.set_device_major(0).and_then(|()| header.set_device_minor(0))?;
         self.header(header, kind, size)?;
         if let Some((ranges, file)) = &data {
             for (offset, length) in slices(ranges, BUFFER) {
@@ -306,11 +301,11 @@ fn parse_records(mut bytes: &[u8]) -> Option<HashMap<Vec<u8>, Vec<u8>>> {
 }
 
 /// Unpacks into an empty folder, and reads the input to its end.
-pub fn unpack(mut input: impl Read, root: &Path) -> Result<()> {
+pub fn unpack(mut input: impl Read, root: &Path, most_entries: usize) -> Result<()> {
     let (mut writer, mut buffer) = (Writer::open(root)?, vec![0; BUFFER]);
     // The folders around the last entry. Each gets its time once nothing more is made in it.
     let mut around: Vec<(DiskPath, Timespec)> = Vec::new();
-    for _ in 0..=ENTRY_LIMIT {
+    for _ in 0..=most_entries {
         let entry = Entry::read(&mut input)?;
         let path = entry.as_ref().map(|entry| entry.path("path")).transpose()?;
         let is_left = |(folder, _): &mut (DiskPath, _)| {
@@ -338,5 +333,6 @@ pub fn unpack(mut input: impl Read, root: &Path) -> Result<()> {
         };
         make().with_context(|| cannot("unpack", place))?;
     }
-    bail!("it holds more than {ENTRY_LIMIT} entries")
+    let next = "Delete files in the box, then export a new snapshot.";
+    Err(Failure::refused(format!("it holds more than {most_entries} entries"), next).into())
 }

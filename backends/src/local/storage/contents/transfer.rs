@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -25,8 +26,10 @@ use crate::contents::Channel;
 const LEVEL: i32 = 3;
 /// These three bound the memory of both sides.
 const WORKERS: u32 = 2;
-const JOB_SIZE: u32 = 2 << 20;
+const JOB_SIZE: u32 = 1 << 20;
 const WINDOW_LOG_LIMIT: u32 = 23;
+
+const ENTRY_LIMIT: usize = 10_000_000;
 
 /// The pool is grown ahead each time that this much has been unpacked.
 const GROWTH_CHECK: u64 = 64 << 20;
@@ -91,14 +94,23 @@ pub fn send(tree: &Tree, departure: Departure, channel: &mut Channel) -> Result<
     let Departure { manifest, without, skip, .. } = departure;
     let without =
         without.map(|wiped| private_inodes(tree, &wiped)).transpose()?.unwrap_or_default();
-    let mut output = Summed::new(channel.data_after(skip));
+    write_export(tree, manifest, &without, channel.data_after(skip))
+}
+
+fn write_export(
+    tree: &Tree,
+    manifest: Manifest,
+    without: &HashSet<u64>,
+    output: impl Write,
+) -> Result<()> {
+    let mut output = Summed::new(output);
     let architecture = std::env::consts::ARCH.to_owned();
     output.write_all(&Manifest { architecture, ..manifest }.frame()?)?;
 
     let mut encoder = zstd::Encoder::new(&mut output, LEVEL)?;
     encoder.multithread(WORKERS)?;
     encoder.set_parameter(zstd::zstd_safe::CParameter::JobSize(JOB_SIZE))?;
-    pax::pack(tree, &without, &mut encoder)?;
+    pax::pack(tree, without, &mut encoder)?;
     encoder.finish()?;
     output.write_all(&output.last_frame()?)?;
     Ok(output.flush()?)
@@ -141,7 +153,9 @@ impl Storage {
         let scratch = self.scratch()?;
         btrfs::create(&scratch.0, ROOT)?;
         let root = scratch.0.join(ROOT);
-        let manifest = self.unpack_verified(input, &root, arrival.most).map_err(as_refusal)?;
+        let limits = (arrival.most, ENTRY_LIMIT);
+        let manifest =
+            unpack_verified(input, &root, limits, || self.grow_ahead()).map_err(as_refusal)?;
         let capture = match arrival.moved {
             Some(capture) => capture,
             None => Capture {
@@ -155,48 +169,6 @@ impl Storage {
         self.adopt_snapshot(&scratch.0, arrival.label, capture)
     }
 
-    fn unpack_verified(
-        &self,
-        input: impl Read,
-        root: &std::path::Path,
-        most: Bytes,
-    ) -> Result<Manifest> {
-        let mut input = Summed::new(BufReader::with_capacity(PIECE, input));
-        let mut opening = [0; export::OPENING];
-        input.read_exact(&mut opening)?;
-        let mut content = vec![0; Manifest::length(opening)?];
-        input.read_exact(&mut content)?;
-        let manifest = Manifest::parse(&content)?;
-        if manifest.architecture != std::env::consts::ARCH {
-            let (theirs, own) = (Printable(&manifest.architecture), std::env::consts::ARCH);
-            let message = format!("its programs are for {theirs}, and the host is {own}");
-            return Err(Failure::refused(message, "Choose another host.").into());
-        }
-
-        let mut decoder = zstd::Decoder::with_buffer(&mut input)?.single_frame();
-        decoder.window_log_max(WINDOW_LOG_LIMIT)?;
-        let (mut unpacked, mut next_check) = (0, 0);
-        let meter = |bytes: &[u8]| {
-            unpacked += bytes.len() as u64;
-            if unpacked > most.0 {
-                let message =
-                    format!("it unpacks to more than the {most} that the host has room for");
-                return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-            }
-            if unpacked >= next_check {
-                next_check += GROWTH_CHECK;
-                self.grow_ahead().map_err(io::Error::other)?;
-            }
-            Ok(())
-        };
-        pax::unpack(BufReader::with_capacity(PIECE, Watched(decoder, meter)), root)?;
-
-        let (expected, mut last) = (input.last_frame()?, Vec::new());
-        input.take(expected.len() as u64 + 1).read_to_end(&mut last)?;
-        ensure!(last == expected, "its checksum does not match");
-        Ok(manifest)
-    }
-
     pub fn drop_abandoned_moves(&self) -> Result<()> {
         for path in list(&self.pool.join("incoming"))? {
             let modified = if_present(path.metadata().and_then(|file| file.modified()))?;
@@ -206,6 +178,47 @@ impl Storage {
         }
         Ok(())
     }
+}
+
+fn unpack_verified(
+    input: impl Read,
+    root: &Path,
+    (most, most_entries): (Bytes, usize),
+    grow_ahead: impl Fn() -> Result<()>,
+) -> Result<Manifest> {
+    let mut input = Summed::new(BufReader::with_capacity(PIECE, input));
+    let mut opening = [0; export::OPENING];
+    input.read_exact(&mut opening)?;
+    let mut content = vec![0; Manifest::length(opening)?];
+    input.read_exact(&mut content)?;
+    let manifest = Manifest::parse(&content)?;
+    if manifest.architecture != std::env::consts::ARCH {
+        let (theirs, own) = (Printable(&manifest.architecture), std::env::consts::ARCH);
+        let message = format!("its programs are for {theirs}, and the host is {own}");
+        return Err(Failure::refused(message, "Choose another host.").into());
+    }
+
+    let mut decoder = zstd::Decoder::with_buffer(&mut input)?.single_frame();
+    decoder.window_log_max(WINDOW_LOG_LIMIT)?;
+    let (mut unpacked, mut next_check) = (0, 0);
+    let meter = |bytes: &[u8]| {
+        unpacked += bytes.len() as u64;
+        if unpacked > most.0 {
+            let message = format!("it unpacks to more than the {most} that the host has room for");
+            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+        }
+        if unpacked >= next_check {
+            next_check += GROWTH_CHECK;
+            grow_ahead().map_err(io::Error::other)?;
+        }
+        Ok(())
+    };
+    pax::unpack(BufReader::with_capacity(PIECE, Watched(decoder, meter)), root, most_entries)?;
+
+    let (expected, mut last) = (input.last_frame()?, Vec::new());
+    input.take(expected.len() as u64 + 1).read_to_end(&mut last)?;
+    ensure!(last == expected, "its checksum does not match");
+    Ok(manifest)
 }
 
 /// Damage can show as any error before the checksum is reached.
@@ -218,4 +231,50 @@ fn as_refusal(error: anyhow::Error) -> anyhow::Error {
     }
     let message = format!("the archive is cut short or altered: {error:#}");
     Failure::refused(message, "Export the snapshot again, or fetch the file again.").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use bb_box_protocol::model::Size;
+
+    use super::*;
+
+    /// Of the top, a file of 4 MiB that compresses to nearly nothing, and another name of it.
+    fn small_export() -> Vec<u8> {
+        let (disk, mut export) = (tempfile::tempdir().unwrap(), Vec::new());
+        fs::write(disk.path().join("one"), vec![7; 4 << 20]).unwrap();
+        fs::hard_link(disk.path().join("one"), disk.path().join("other")).unwrap();
+        let manifest = Manifest {
+            name: "small".parse().unwrap(),
+            note: None,
+            taken_at: jiff::Timestamp::UNIX_EPOCH,
+            box_name: "elk".parse().unwrap(),
+            kind: "linux".to_owned(),
+            size: Size { cores: 1, memory_mib: 512, disk_gib: 4 },
+            architecture: String::new(),
+            unflushed: None,
+        };
+        write_export(&Tree::open(disk.path()).unwrap(), manifest, &HashSet::new(), &mut export)
+            .unwrap();
+        export
+    }
+
+    #[test]
+    fn an_import_stops_at_its_limits_on_size_and_entries() {
+        let export = small_export();
+        assert!(export.len() < 64 << 10);
+        let unpack = |mebibytes, entries| {
+            let root = tempfile::tempdir().unwrap();
+            let limits = (Bytes::mib(mebibytes), entries);
+            let unpacked = unpack_verified(&export[..], root.path(), limits, || Ok(()));
+            let files = list(root.path()).unwrap();
+            let written = files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>();
+            (unpacked.err().map(|error| Failure::from(as_refusal(error)).message), written)
+        };
+        assert_eq!(unpack(5, 3), (None, 8 << 20));
+        assert_eq!(unpack(5, 2).0.unwrap(), "it holds more than 2 entries");
+        let (refusal, written) = unpack(1, 3);
+        assert!(refusal.unwrap().ends_with("more than the 1 MiB that the host has room for"));
+        assert!(written <= 1 << 20);
+    }
 }
