@@ -90,7 +90,22 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
     }
 }
 
+/// Once glibc has seen a large buffer freed, it keeps the next ones in each thread's own heap. Every
+/// export has new threads, so the agent would grow with each.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "nothing wraps mallopt")]
+fn give_large_buffers_back() {
+    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+
+    for setting in [M_MMAP_THRESHOLD, M_TRIM_THRESHOLD] {
+        // SAFETY: it takes two integers, and the allocator's own lock.
+        unsafe { mallopt(setting, JOB_SIZE.cast_signed()) };
+    }
+}
+
 pub fn send(tree: &Tree, departure: Departure, channel: &mut Channel) -> Result<()> {
+    #[cfg(target_env = "gnu")]
+    give_large_buffers_back();
     let Departure { manifest, without, skip, .. } = departure;
     let without =
         without.map(|wiped| private_inodes(tree, &wiped)).transpose()?.unwrap_or_default();
