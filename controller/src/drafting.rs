@@ -6,11 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use bb_box_drafts::{Draft, Sources, survey};
 use bb_box_protocol::api::{BoxRef, OpenSession};
-use bb_box_protocol::model::Failure;
+use bb_box_protocol::model::{Failure, Script};
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::pump::{no_controls, pump};
 use bb_box_protocol::wire::session::{Program, Session};
 use tokio::io::{empty, sink};
+
+// Each draft can be tried and set.
+const _: () = assert!(bb_box_drafts::SCRIPT_LIMIT == Script::LIMIT);
 
 const SURVEY_TIME: Duration = Duration::from_secs(120);
 

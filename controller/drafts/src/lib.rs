@@ -15,7 +15,8 @@ use serde::Serialize;
 
 pub use self::folder::Folder;
 pub use self::project::{FILE_LIMIT, Project, Unreadable, plain_path};
-use self::script::{Part, SCRIPT_LIMIT, Script};
+pub use self::script::SCRIPT_LIMIT;
+use self::script::{Part, Script};
 use self::tools::Tools;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -54,7 +55,7 @@ pub struct Sources<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the draft would be larger than {} MiB", SCRIPT_LIMIT >> 20)]
+#[error("the draft would be larger than the {} KiB that a script may have", SCRIPT_LIMIT >> 10)]
 pub struct TooLarge;
 
 /// What the readers of all formats share.

@@ -7,11 +7,14 @@ use rnix::{ParseError, SyntaxKind};
 use crate::project::{folder_of, resolve};
 use crate::script::{Broken, Part};
 use crate::shell::{self, Value};
-use crate::{Drafter, FILE_LIMIT};
+use crate::{Drafter, SCRIPT_LIMIT};
 
 /// In the box user's home.
 const COPIES: &str = ".local/share/bb-box/nix";
 const MOST_COPIES: usize = 64;
+/// For all the copies. The rest of the script is for the project's other files.
+const ROOM: usize = SCRIPT_LIMIT / 4 * 3;
+const NO_ROOM: &str = "It is too large to copy into a script. Have the script download it.";
 /// The parser's time grows with the square of a word's length, and of a chain of operators.
 const LONGEST_WORD: usize = 256;
 const MOST_TOKENS: usize = 5000;
@@ -21,7 +24,10 @@ const PARSER_STACK: usize = 64 << 20;
 pub fn read(cx: &mut Drafter) {
     let mut usable = ["flake.nix", "shell.nix"].into_iter().filter_map(|name| {
         let text = cx.read(name)?;
-        if tokens(&text).is_none_or(|tokens| tokens.count() > MOST_TOKENS) {
+        if text.len() > ROOM {
+            cx.script.leave_file(name, NO_ROOM);
+            return None;
+        } else if tokens(&text).is_none_or(|tokens| tokens.count() > MOST_TOKENS) {
             cx.script.begin(Part::Nix, name);
             cx.script.doubt(name, "It is too long for a draft to check its syntax. Nix will.");
         } else if let Err(broken) = check(&text) {
@@ -37,7 +43,8 @@ pub fn read(cx: &mut Drafter) {
     let mut copies = with_imports(cx, entry, text);
     let is_flake = entry == "flake.nix";
     if is_flake {
-        copies.extend(lock(cx).map(|text| ("flake.lock".to_owned(), text)));
+        let room = ROOM - copies.iter().map(|(_, text)| text.len()).sum::<usize>();
+        copies.extend(lock(cx, room).map(|text| ("flake.lock".to_owned(), text)));
     }
 
     cx.tools.need_packages(entry, &["xz-utils"]);
@@ -68,13 +75,17 @@ pub fn read(cx: &mut Drafter) {
     });
 }
 
-fn lock(cx: &mut Drafter) -> Option<String> {
+fn lock(cx: &mut Drafter, room: usize) -> Option<String> {
     if !cx.has("flake.lock") {
         let why = "The flake has no lock, so each build takes its inputs' newest versions. Run `nix flake lock`.";
         cx.script.leave_file("flake.lock", why);
     }
     let text = cx.read("flake.lock")?;
-    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+    if text.len() > room {
+        let why = format!("{NO_ROOM} Until then each build takes its inputs' newest versions.");
+        cx.script.leave_file("flake.lock", why);
+        return None;
+    } else if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) {
         cx.script.broken("flake.lock", Broken { line: error.line(), why: error.to_string() });
         return None;
     }
@@ -84,8 +95,8 @@ fn lock(cx: &mut Drafter) -> Option<String> {
 /// The entry, and the expressions and toolchain file that it names. Any other file may be large or secret.
 fn with_imports(cx: &mut Drafter, entry: &str, text: String) -> Vec<(String, String)> {
     let (mut copies, mut seen) = (Vec::new(), BTreeSet::from([entry.to_owned()]));
+    let mut room = ROOM - text.len();
     let mut queue = VecDeque::from([(entry.to_owned(), text)]);
-    let mut room = FILE_LIMIT;
     while let Some((file, text)) = queue.pop_front() {
         let mut missing = Vec::new();
         let paths = if file.ends_with(".nix") { paths_in(&text) } else { Some(BTreeSet::new()) };

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::shell::{self, Value};
 use crate::{Draft, Left, TooLarge};
 
-pub const SCRIPT_LIMIT: usize = 1 << 20;
+/// What an image's script may hold.
+pub const SCRIPT_LIMIT: usize = 256 << 10;
 pub const PROFILE: &str = "/etc/profile.d/bb-box-project.sh";
 /// The script's comment has the rest.
 const WHAT_LIMIT: usize = 400;

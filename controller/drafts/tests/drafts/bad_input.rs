@@ -161,6 +161,16 @@ fn oversized_files_and_scripts_are_refused() {
 }
 
 #[test]
+fn nix_files_that_would_not_fit_in_a_script_are_left_and_the_rest_is_drafted() {
+    let large = format!("\"{}\"", "a ".repeat(150_000));
+    let node = (".nvmrc", "22");
+    draft(&[("flake.nix", "{ }"), ("flake.lock", &large), node])
+        .has(&["node@22", "nix develop"])
+        .lists("flake.lock", "", "too large");
+    draft(&[("shell.nix", &large), node]).has(&["node@22"]).lists("shell.nix", "", "too large");
+}
+
+#[test]
 fn small_files_that_would_take_much_memory_or_stack_are_refused() {
     let aliases: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     for (path, text) in [
@@ -175,7 +185,7 @@ fn small_files_that_would_take_much_memory_or_stack_are_refused() {
         let config = (".devcontainer.json", r#"{"dockerComposeFile": "c.yml"}"#);
         draft(&[config, (path, &text)][usize::from(path != "c.yml")..]).lists(path, "", "broken");
     }
-    for chain in ["a.".repeat(200_000), "a ".repeat(50_000)] {
+    for chain in ["a.".repeat(98_000), "a ".repeat(50_000)] {
         draft(&[("shell.nix", &chain)]).has(&["nix-shell"]).lists("shell.nix", "", "too long");
     }
 }
