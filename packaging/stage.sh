@@ -1,5 +1,5 @@
 #!/bin/bash
-# Lays out the programs, completions, man pages and docs under a prefix such as /usr/local.
+# Lays out the programs, completions, man pages, docs and the images' timer under a prefix such as /usr/local.
 # Usage: stage.sh <folder of programs> <prefix>
 # For programs of another platform, BB_BOX_NATIVE names a bb-box that runs on this one.
 set -euo pipefail
@@ -11,6 +11,8 @@ mkdir -p "$2/bin" "$share"/{bash-completion/completions,zsh/site-functions,fish/
 install -m 755 "$1"/bb-box{,-agent,-controller} "$2/bin"
 install -m 644 "$top"/{README,CHANGELOG}.md "$share/doc/bb-box"
 install -m 644 "$top"/docs/*.md "$share/doc/bb-box/docs"
+install -d "$2/lib/systemd/user"
+install -m 644 "$top"/packaging/services/bb-box-images.{service,timer} "$2/lib/systemd/user"
 "$native" man-pages "$share/man/man1"
 
 # Usage: write_completions <program> [<flag>]

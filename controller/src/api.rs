@@ -91,6 +91,7 @@ pub fn router(controller: &Shared, credential: String) -> Router {
         })
         .add(|controller, call| async move { controller.list_builds(call).await })
         .add(|controller, call| async move { controller.next_to_refresh(call).await })
+        .add(|controller, call| async move { controller.list_versions(call).await })
         .add(|controller, call| async move { controller.set_project(call).await })
         .add(|controller, call| async move { controller.sweep(call).await })
         .add(|controller, call| async move { controller.examine(call).await })

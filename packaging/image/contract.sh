@@ -28,6 +28,10 @@ fail() {
 
 [[ $(id -un) == "$USER" && -w $HOME ]] || fail "The user $USER is gone, or cannot write its home."
 grep -qF "\"build\":\"$BUILD\"" /usr/share/bb-box/image.json || fail "Its record is not this build's."
+if [[ -n $BB_APP ]]; then
+    digest=$(grep -lxF "$BB_APP" ~/.bb-machines/*/host-artifact.sha256 | head -n 1)
+    [[ -x ${digest%/*}/npm/bin/bb-app ]] || fail "BB's host app is not there at its recorded digest."
+fi
 for part in $HAD; do
     if ! has "$part"; then
         fail "It has lost $part."

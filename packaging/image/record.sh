@@ -1,5 +1,6 @@
 #!/bin/bash
-# Runs as root in an image. Writes its record and its lists of packages and files, and prints the record.
+# Runs as root in an image. Writes its record, also for people, and its lists of packages and files.
+# It prints the record.
 # KNOWN is a JSON object of what the controller knows. The first standard image has no controller.
 set -euo pipefail
 
@@ -28,10 +29,21 @@ arch=$(uname -m)
 os=$(sed -n 's/^PRETTY_NAME=//p' /etc/os-release 2>/dev/null) || true
 upgraded=null
 [[ ! -s apt-snapshot ]] || upgraded=$(text "$(<apt-snapshot)")
+app=$(head --quiet --bytes=64 /home/box/.bb-machines/*/host-artifact.sha256 </dev/null 2>/dev/null) || true
+bb_app=null
+[[ -z $app ]] || bb_app=$(text "${app:0:64}")
 mib=$(du --one-file-system --summarize --block-size=1M / 2>/dev/null | cut -f1) || true
 
-printf '%s,"arch":%s,"os":%s,"aptSnapshot":%s,"tools":%s,"missingTools":%s,"sizeGiB":%d.%02d}\n' \
-    "${KNOWN%\}}" "$(text "${arch/aarch64/arm64}")" "$(text "$os")" "$upgraded" \
+printf '%s,"arch":%s,"os":%s,"aptSnapshot":%s,"bbApp":%s,"tools":%s,"missingTools":%s,"sizeGiB":%d.%02d}\n' \
+    "${KNOWN%\}}" "$(text "${arch/aarch64/arm64}")" "$(text "$os")" "$upgraded" "$bb_app" \
     "$(object tools.tsv)" "$(object missing-tools.tsv)" $((mib / 1024)) $((mib % 1024 * 100 / 1024)) >image.json
-chmod 644 image.json files.list template-packages.tsv
+
+{
+    for key in image kind build built os aptSnapshot bbApp; do
+        grep -o "\"$key\":\"[^\"]*" image.json | sed 's/^"//; s/":"/: /' || true
+    done
+    [[ ! -f tools.tsv ]] || sed 's/\t/: /; s/\t/ /' tools.tsv
+    [[ ! -f missing-tools.tsv ]] || sed 's/\t/ is missing: /' missing-tools.tsv
+} >template-release
+chmod 644 image.json files.list template-packages.tsv template-release
 cat image.json

@@ -4,12 +4,13 @@ import { dirname, join } from "node:path";
 import { after, test } from "node:test";
 import plugin from "../../packaging/bb-plugin/server.ts";
 import { attempt, cli, json, program, until } from "./install.js";
-import { StandInBb } from "./stand-in-bb.js";
+import { NOWHERE, StandInBb } from "./stand-in-bb.js";
 
 const bb = new StandInBb();
 const project = join(bb.laptop, "project");
 mkdirSync(project);
 bb.addThread("thr_a");
+cli("option", "set", `general.images.nodeUrl=${NOWHERE}`, `general.images.githubUrl=${NOWHERE}`);
 cli("down");
 await bb.load(plugin, { program, reportSeconds: 1 });
 after(() => bb.unload());
@@ -322,6 +323,15 @@ test("New box makes one box for a key, which is never removed for a reset", asyn
   assert.equal(view(host.name), undefined);
 });
 
+test("a New box has the image of its thread's project", async () => {
+  await ok("box_image_set", { name: "ours", kinds: ["linux"], script: "true", bake: "never" });
+  bb.addThread("thr_own", null);
+  const host = await bb.create(bb.environments[0].machineProviderId, "thr_own");
+  assert.equal(view(host.name).image.name, "ours");
+  await bb.remove(host.id);
+  cli("image", "remove", "ours");
+});
+
 test("a New box that fails to enrol is released", async () => {
   const before = json("list", "--all").length;
   bb.failing.add("installer");
@@ -360,4 +370,9 @@ test("after the plugin has gone, the person can forget what it said", async () =
   assert.match(attempt(["release", id]).stderr, /thr_left/);
   cli("forget", id);
   cli("release", id);
+});
+
+test("a standard build is told to install BB's host app", () => {
+  cli("images", "build", "standard", "--pinned");
+  assert.equal(json("images", "list")[0].record.missingTools["bb-app"], "it needs Node");
 });

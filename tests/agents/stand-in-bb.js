@@ -1,13 +1,17 @@
 // Plays BB for the plugin, as BB's plugin guide describes it. Its machines are real boxes.
 
 import assert from "node:assert/strict";
-import { EventEmitter } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { folder } from "./install.js";
 
 const RETRY_MS = 200;
+/** The box's own loopback, where nothing listens. */
+export const NOWHERE = "http://127.0.0.1:9";
+const APP_SHA256 = "a".repeat(64);
 const AUTH = ".bb-machines/stand-in/auth.json";
 /** Stands for BB's installer, which gets the credential on stdin. It notes what access it finds. */
 const INSTALLER = `mkdir -p ${dirname(AUTH)}; cat > ${AUTH}; grep BB_BOX_ID .config/bb-box/env`;
@@ -31,9 +35,14 @@ export class StandInBb {
   #events = new EventEmitter();
   #stop = new AbortController();
   #service;
+  #server = createServer(({ url }, response) => {
+    if (url === "/install/bb-app.tgz") response.setHeader("x-bb-artifact-sha256", APP_SHA256);
+    response.end();
+  });
 
   addThread(id, hostId = "laptop", status = "idle") {
-    this.threads.set(id, { id, status, environmentId: hostId, archivedAt: null, deletedAt: null });
+    const dates = { archivedAt: null, deletedAt: null };
+    this.threads.set(id, { id, projectId: "project", status, environmentId: hostId, ...dates });
     this.#events.emit("thread.created");
   }
 
@@ -44,6 +53,7 @@ export class StandInBb {
 
   async load(entry, settings) {
     let service;
+    await once(this.#server.listen(0, "127.0.0.1").unref(), "listening");
     await entry(this.#api(settings, (_, registered) => (service = registered)));
     this.#service = service?.start(this.#stop.signal);
   }
@@ -156,6 +166,9 @@ export class StandInBb {
 
   #sdk() {
     const areas = {
+      system: {
+        config: () => ({ serverAccess: { defaultProviderId: "direct", effectiveUrl: NOWHERE } }),
+      },
       threads: {
         get: ({ threadId }) => {
           if (this.threads.has(threadId)) return this.threads.get(threadId);
@@ -216,6 +229,7 @@ export class StandInBb {
     };
     return {
       sdk: this.#sdk(),
+      server: { loopbackBaseUrl: `http://127.0.0.1:${this.#server.address().port}` },
       log: { warn: (text) => this.warnings.push(text) },
       status: {
         needsConfiguration: (message) => Object.assign(this, { needsConfiguration: message }),

@@ -16,6 +16,7 @@ fn the_package_holds_the_programs_with_working_completions_and_man_pages() {
     for name in ["bb-box", "bb-box-agent", "bb-box-controller"] {
         assert_eq!(tool(&format!("{root}/usr/bin/{name} --version")), format!("{name} {version}"));
     }
+    assert!(std::fs::exists(format!("{root}/usr/lib/systemd/user/bb-box-images.timer")).unwrap());
     let page = tool(&format!("zcat {root}/usr/share/man/man1/bb-box-agent-join.1.gz"));
     assert!(page.contains(r"\-\-install"), "{page}");
 

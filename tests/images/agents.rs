@@ -1,19 +1,14 @@
 //! The tools, called as the BB plugin calls them, and the CLI as an agent calls it.
 
-use std::io::{Seek, Write};
-
 use bb_box_tests::{Call, Rig};
 use serde_json::{Value, json};
 
-use crate::project::{Project, release_all};
+use crate::project::{Project, as_plugin, release_all};
 
 fn call_tool(rig: &Rig, (thread, project): (&str, &str), name: &str, arguments: Value) -> Value {
-    let mut body = tempfile::tempfile().unwrap();
-    write!(body, "{}", json!({ "name": name, "arguments": arguments })).unwrap();
-    body.rewind().unwrap();
-    let mut command = rig.command(&["plugin", "call", "/v1/tools/call"]);
-    command.env("BB_THREAD_ID", thread).env("BB_PROJECT_ID", project).stdin(body);
-    serde_json::from_str::<Value>(&Call::ok(&mut command)).unwrap()["Ok"]["structured"].take()
+    let body = json!({ "name": name, "arguments": arguments });
+    let variables = [("BB_THREAD_ID", thread), ("BB_PROJECT_ID", project)];
+    as_plugin(rig, "/v1/tools/call", body, &variables)["structured"].take()
 }
 
 pub fn an_agent_changes_only_its_own_projects_images(rig: &Rig) {

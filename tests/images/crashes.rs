@@ -28,6 +28,7 @@ pub fn a_crash_keeps_the_old_build_and_leaves_no_box(rig: &Rig) {
     // The agent runs on without the controller, which takes the build up again.
     let opt = when_script_runs(rig);
     assert!(rig.ok(&["list", "--all"]).contains("building image slow"));
+    rig.refused(&["backend", "remove", "local", "--yes"], 75, "is building an image");
     rig.kill("controller");
     rig.ok(&["up"]);
     fs::write(opt.join("go"), "").unwrap();

@@ -7,13 +7,15 @@ mod for_real;
 mod project;
 mod standard;
 mod trying;
+mod upkeep;
 
-use bb_box_tests::{Namespace, Rig, cases, enter_own_network};
+use bb_box_tests::{Namespace, Rig, cases, enter_own_network, test_image};
 
 use crate::agents::*;
 use crate::baking::*;
 use crate::crashes::*;
 use crate::trying::*;
+use crate::upkeep::*;
 
 #[test]
 fn a_projects_image_is_tried_set_and_baked() {
@@ -22,6 +24,8 @@ fn a_projects_image_is_tried_set_and_baked() {
         a_failure_gives_the_last_lines_and_can_keep_the_box,
         a_script_may_not_break_the_contract_or_outlast_its_limit,
         bad_scripts_and_settings_are_refused,
+        images_are_shown_and_applied_with_the_configuration,
+        the_timer_runs_a_refresh_each_night,
         an_image_runs_at_start_then_is_baked_and_replaced_safely,
     );
 }
@@ -32,9 +36,15 @@ fn images_hold_against_agents_crashes_and_upstreams() {
     let internet = Namespace::neighbour("internet", "192.168.7");
     let upstream = standard::Upstream::on(&internet);
     let standard_images_follow_upstream = |rig: &Rig| standard::follow(rig, &upstream);
-    cases!(Rig::up_here(&["--allow", "192.168.7.2/32"]);
+    let a_box_without_node_gets_it_as_it_joins_bb = |rig: &Rig| standard::join(rig, &upstream);
+    let a_standard_build_holds_bbs_host_app = |rig: &Rig| standard::hold_app(rig, &upstream);
+    // As its proxy, the stand-in refuses apt at once. A lookup of the mirror would wait.
+    cases!(upstream.install("192.168.7.2:80", &["--image-archive", &test_image()]);
         an_agent_changes_only_its_own_projects_images,
         a_crash_keeps_the_old_build_and_leaves_no_box,
+        a_box_without_node_gets_it_as_it_joins_bb,
         standard_images_follow_upstream,
+        a_standard_build_holds_bbs_host_app,
+        a_removed_backend_keeps_no_build,
     );
 }

@@ -1,6 +1,7 @@
 //! A git repository to work in, and what the tests ask of images.
 
 use std::fs;
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -55,6 +56,18 @@ impl<'a> Project<'a> {
     pub fn acquire(&self, name: &str) -> Value {
         self.json(&["acquire", "--name", name])["image"].take()
     }
+}
+
+/// One call of the API, as the BB plugin makes it.
+#[track_caller]
+pub fn as_plugin(rig: &Rig, path: &str, body: Value, variables: &[(&str, &str)]) -> Value {
+    let mut input = tempfile::tempfile().unwrap();
+    write!(input, "{body}").unwrap();
+    input.rewind().unwrap();
+    let mut command = rig.command(&["plugin", "call", path]);
+    let printed = Call::ok(command.envs(variables.iter().copied()).stdin(input));
+    let mut answer: Value = serde_json::from_str(&printed).unwrap();
+    answer.get_mut("Ok").unwrap_or_else(|| panic!("{printed}")).take()
 }
 
 /// The image's row in `images list`.

@@ -9,10 +9,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use bb_box_protocol::model::Digest;
-use bb_box_tests::{Namespace, Rig, tool};
+use bb_box_tests::{Call, Namespace, Rig, tool};
 use serde_json::json;
 
-use crate::project::{Project, build_of, build_once, complaints, until_pool_holds};
+use crate::project::{Project, as_plugin, build_of, build_once, complaints, until_pool_holds};
 
 const URL: &str = "http://192.168.7.2";
 const NODE: &str = "24.21.0";
@@ -21,6 +21,7 @@ const NPM: &str = r#"#!/bin/bash
 case "$1 $3" in
     "view version") curl -fsS "$npm_config_registry/latest" ;;
     view*) echo sha512-sum ;;
+    "install --allow-scripts"*) install -D "$6" "$5/bin/bb-app" ;;
     *) wanted=${*: -1} && program=${wanted##*/}
        echo "echo ${wanted##*@}" | install /dev/stdin "/usr/local/bin/${program%%[-@]*}" ;;
 esac
@@ -43,7 +44,14 @@ impl Upstream {
                     Some(to) if to.starts_with(b"->") => {
                         [b"302 Found\r\nLocation: ", &to[2..], b"\r\n\r\n"].concat()
                     }
-                    Some(body) => [b"200 OK\r\n\r\n", &body[..]].concat(),
+                    Some(body) => {
+                        let (length, sum) = (body.len(), Digest::of(body));
+                        let head = format!(
+                            "200 OK\r\nContent-Length: {length}\r\nX-BB-Artifact-SHA256: {}\r\n\r\n",
+                            sum.as_str()
+                        );
+                        [head.as_bytes(), body].concat()
+                    }
                     None => b"404 Not Found\r\n\r\n".to_vec(),
                 };
                 stream.write_all(&[b"HTTP/1.0 ", &answer[..]].concat()).ok();
@@ -52,7 +60,18 @@ impl Upstream {
         upstream
     }
 
-    fn put(&self, path: &str, body: impl Into<Vec<u8>>) {
+    /// A running install whose builds get their tools from here alone, and packages through the proxy.
+    pub fn install(&self, proxy: &str, flags: &[&str]) -> Rig {
+        let rig = Rig::unstarted();
+        let mut up = rig.command(&[&["up", "--allow", "192.168.7.2/32"], flags].concat());
+        Call::ok(up.env("http_proxy", format!("http://{proxy}")).env("no_proxy", "192.168.7.2"));
+        for name in ["nodeUrl", "githubUrl", "npmUrl", "chromeUrl"] {
+            rig.ok(&["option", "set", &format!("general.images.{name}={URL}/")]);
+        }
+        rig
+    }
+
+    pub fn put(&self, path: &str, body: impl Into<Vec<u8>>) {
         self.0.lock().unwrap().insert(path.to_owned(), body.into());
     }
 
@@ -86,13 +105,26 @@ impl Upstream {
     }
 }
 
-pub fn follow(rig: &Rig, upstream: &Upstream) {
-    for name in ["nodeUrl", "githubUrl", "npmUrl"] {
-        rig.ok(&["option", "set", &format!("general.images.{name}={URL}/")]);
-    }
+pub fn join(rig: &Rig, upstream: &Upstream) {
+    let prepare = || {
+        let body = json!({ "key": "machine", "forThread": false });
+        as_plugin(rig, "/v1/bb/machines/prepare", body, &[])["name"].as_str().unwrap().to_owned()
+    };
+    let name = prepare();
+    let log = rig.ok(&["log", &name]);
+    assert!(log.contains("could not be installed: curl: (22)"), "{log}");
+
     let arch = if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" };
     let node = format!("node-v{NODE}-linux-{arch}");
     upstream.publish(&format!("/v{NODE}"), &node, ("npm", NPM), "SHASUMS256.txt");
+    rig.run(&name, "sudo touch /usr/local/bin/node");
+    assert!(!rig.succeeds(&prepare(), "command -v npm"), "its owner's Node was replaced");
+    rig.run(&name, "sudo rm /usr/local/bin/node");
+    assert_eq!(rig.run(&prepare(), "command -v npm"), "/usr/local/bin/npm");
+    rig.ok(&["release", &name]);
+}
+
+pub fn follow(rig: &Rig, upstream: &Upstream) {
     upstream.put("/latest", "9.0.0");
     upstream.release_gh("2.101.0");
     let tampered = upstream.release_gh("9.1.0");
@@ -100,6 +132,13 @@ pub fn follow(rig: &Rig, upstream: &Upstream) {
     let project = Project::new(rig, "on-standard");
     project.set("on-top", "claude >/opt/seen || true", &["--bake", "always"]);
     build_once(rig, "on-top", "ready");
+
+    upstream.put("/@openai/codex/latest", r#"{"version": "9.0.0"}"#);
+    let (status, tools) = project.call(&["images", "versions"]);
+    let versions: Vec<_> = tools.as_array().unwrap().iter().map(|tool| &tool["version"]).collect();
+    assert_eq!((status, json!(versions)), (1, json!([NODE, "9.1.0", null, "9.0.0", null])));
+    assert!(tools[2]["problem"].as_str().unwrap().contains("404"), "{tools:#}");
+    assert_eq!(project.json(&["images", "versions", "--pinned"])[1]["version"], "2.101.0");
 
     // What cannot be had is named, and stops nothing else.
     project.json(&["images", "build", "standard"]);
@@ -114,6 +153,11 @@ pub fn follow(rig: &Rig, upstream: &Upstream) {
     assert!(said.contains("on-top (linux) on local is on an older standard build"), "{said}");
     assert_eq!(rig.acquire("plain")["image"]["built"], record["built"]);
     assert_eq!(rig.run("plain", "codex; test ! -e /usr/local/bin/gh"), "9.0.0");
+    let release = rig.run("plain", "cat /usr/share/bb-box/template-release");
+    let build = format!("build: {}", record["build"].as_str().unwrap());
+    for line in ["kind: linux", &build, "codex: 9.0.0 sha512-sum", "gh is missing: gh_9.1.0"] {
+        assert!(release.lines().any(|found| found.starts_with(line)), "{line}: {release}");
+    }
 
     let late = project.json(&["images", "refresh", "--hours", "0"]);
     assert_eq!((&late[0]["image"], &late[0]["started"]), (&"on-top".into(), &false.into()));
@@ -136,4 +180,23 @@ pub fn follow(rig: &Rig, upstream: &Upstream) {
         (&"2.101.0".into(), &"0.87.1".into())
     );
     until_pool_holds(rig, 1);
+}
+
+pub fn hold_app(rig: &Rig, upstream: &Upstream) {
+    let app = "#!/bin/sh\necho the app";
+    upstream.put("/install/bb-app.tgz", app);
+    let sum = Digest::of(app);
+    let report = json!({ "app": { "url": format!("{URL}:80/"), "sha256": sum } });
+    as_plugin(rig, "/v1/bb/report", report, &[]);
+    assert!(complaints(rig).contains("does not have this BB's host app"));
+    rig.ok(&["images", "refresh", "--pinned"]);
+    assert_eq!(build_once(rig, "standard", "ready")["record"]["bbApp"], sum.as_str());
+
+    rig.acquire("with-app");
+    let look = "cd .bb-machines/192.168.7.2-80; npm/bin/bb-app; cat host-artifact.sha256; find .. ! -user box";
+    assert_eq!(rig.run("with-app", look), format!("the app\n{}", sum.as_str()));
+    let project = Project::new(rig, "without-app");
+    project.write(".bb/box-setup.sh", "rm -r /home/box/.bb-machines/*/npm");
+    let said = project.call(&["image", "try"]).1["checks"][0]["output"].take();
+    assert_eq!(said, "BB's host app is not there at its recorded digest.");
 }

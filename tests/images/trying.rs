@@ -13,7 +13,8 @@ pub fn a_script_runs_as_root_then_the_checks_as_the_box_user(rig: &Rig) {
         cat\r\n\
         echo 'export TOOL=there' >/etc/profile.d/tool.sh\r\n";
     project.write(".bb/box-setup.sh", script);
-    project.write(".bb/box-check.sh", "echo \"$(id -un) $TOOL\"\r\n");
+    let check = "\u{feff}echo \"$(id -un) $TOOL\"\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    fs::write(project.folder.join(".bb/box-check.sh"), check.collect::<Vec<_>>()).unwrap();
     let tried = project.json(&["image", "try"]);
 
     let arch = std::env::consts::ARCH.replace("aarch64", "arm64");
@@ -61,13 +62,13 @@ pub fn a_script_may_not_break_the_contract_or_outlast_its_limit(rig: &Rig) {
 }
 
 pub fn bad_scripts_and_settings_are_refused(rig: &Rig) {
-    for (name, bytes) in [("good", &b"true"[..]), ("empty", b"\r\n"), ("utf-16", b"\xff\xfet\0")] {
+    for (name, bytes) in [("good", &b"true"[..]), ("empty", b"\r\n"), ("latin-1", b"echo \xe9")] {
         fs::write(rig.scratch(name), bytes).unwrap();
     }
     for (name, flags, status, words) in [
         ("a", "--script-file /dev/zero", 2, "at most 256 KiB"),
         ("a", "--script-file empty", 2, "cannot be empty"),
-        ("a", "--script-file utf-16", 2, "not UTF-8"),
+        ("a", "--script-file latin-1", 2, "not UTF-8"),
         ("a", "--script-file missing", 1, "cannot read"),
         ("a", "--bake never", 2, "needs a script"),
         ("a", "--script-file good --kinds linux,plan9", 1, "kind \"plan9\""),

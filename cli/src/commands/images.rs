@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{
-    BoxView, BuildOutcome, BuildRequest, BuildView, CheckStatus, ListBuilds, NextToRefresh,
-    OperationRequest, ShowImage,
+    BoxView, BuildOutcome, BuildRequest, BuildView, CheckStatus, ListBuilds, ListVersions,
+    NextToRefresh, OperationRequest, ShowImage, ToolVersion,
 };
 use bb_box_protocol::model::{BackendId, Failure, HostName, ImageName, Printable};
 use serde::Serialize;
@@ -32,6 +32,13 @@ pub enum Images {
         /// Start no build after this long.
         #[arg(long, default_value = "4", value_parser = hours)]
         hours: Duration,
+    },
+    /// Show the version of each tool that a standard build would take now. It exits with 1 if an
+    /// upstream does not answer.
+    Versions {
+        /// For a build with --pinned. No upstream is asked.
+        #[arg(long)]
+        pinned: bool,
     },
 }
 
@@ -126,6 +133,18 @@ impl Images {
                 ui.result(&views, || describe(&views, output))
             }
             Self::Build(command) => command.run(ui, client).await,
+            Self::Versions { pinned } => {
+                let tools = client.call(&ListVersions { pinned }).await?;
+                let row = |ToolVersion { name, pin, version, problem }: &ToolVersion| {
+                    let unknown = || format!("unknown: {}", problem.as_deref().unwrap_or_default());
+                    let version = version.clone().unwrap_or_else(unknown);
+                    vec![name.clone(), pin.clone(), Printable(&version).to_string()]
+                };
+                ui.result(&tools, || {
+                    ui::table(&["TOOL", "PIN", "VERSION"], tools.iter().map(row))
+                })?;
+                Ok(tools.iter().any(|tool| tool.problem.is_some()).into())
+            }
             Self::Refresh { pinned, hours } => {
                 let (began, mut built) = (Instant::now(), Vec::<Built>::new());
                 loop {

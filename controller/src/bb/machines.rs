@@ -24,6 +24,11 @@ impl Controller {
     }
 
     pub async fn prepare_machine(self: &Arc<Self>, call: PrepareMachine) -> Result<Enrolling> {
+        let enrolling = self.box_for_machine(call).await?;
+        self.ensure_node(&enrolling.enrolment.r#box).await.map(|()| enrolling)
+    }
+
+    async fn box_for_machine(self: &Arc<Self>, call: PrepareMachine) -> Result<Enrolling> {
         let waiting = self.box_enrolling_as(&call.key)?;
         if let Some((record, enrolment)) =
             waiting.filter(|(_, found)| found.made_for == MadeFor::Box)
@@ -39,7 +44,10 @@ impl Controller {
         }
         let begin = Begin {
             id: OperationId::from_key(&format!("BB machine {}", call.key)),
-            request: OperationRequest::Acquire(AcquireRequest::default()),
+            request: OperationRequest::Acquire(AcquireRequest {
+                project: call.project,
+                ..Default::default()
+            }),
             fingerprint: None,
         };
         let enrolment = BoxEnrolment {

@@ -2,6 +2,7 @@
 //! plugin reports it whole, so a lost report or a lost database costs nothing.
 
 mod machines;
+mod node;
 mod threads;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,12 @@ impl Controller {
         if let Some(why) = &report.problem {
             self.bb_threads.note_problem(why);
             return Ok(BbDuties::default());
+        }
+        if report.app.is_some() {
+            self.config.update(|config| {
+                config.bb_app.clone_from(&report.app);
+                Ok(())
+            })?;
         }
         let ended = self.ended_threads(&report.threads)?;
         let mut machines = BTreeMap::<&BoxId, Vec<&BbMachine>>::new();

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use bb_box_protocol::api::OptionEdits;
-use bb_box_protocol::model::{BackendId, Failure, HostName};
+use bb_box_protocol::model::{BackendId, Failure, HostName, ImageName};
 use jsonc_parser::ast::{Object, Value as Node};
 use serde_json::{Value, json};
 
-use super::Config;
+use super::{Config, images};
 
 const SCHEMA: &str = "1";
 
@@ -16,6 +16,8 @@ pub struct Document {
     pub revision: Option<u64>,
     /// Each with its hosts. `None` if the document has no list of them.
     pub backends: Option<Vec<(BackendId, Vec<HostName>)>>,
+    /// `None` if the document does not speak of images.
+    pub images: Option<Vec<(ImageName, Option<images::Entry>)>>,
     pub options: OptionEdits,
 }
 
@@ -32,6 +34,7 @@ pub fn write(config: &Config) -> Value {
         entry
     };
     document["backends"] = config.backends().map(entry).collect();
+    document["images"] = json!(config.images);
     document
 }
 
@@ -67,6 +70,10 @@ pub fn read(text: &str) -> Result<Document, Failure> {
                 let ids =
                     list.elements.iter().map(|entry| read_backend(entry, &mut document.options));
                 document.backends = Some(ids.collect::<Result<_, _>>()?);
+            }
+            ("images", Node::Object(named)) => {
+                let entries = properties(named, "images.")?.into_iter().map(read_image);
+                document.images = Some(entries.collect::<Result<_, _>>()?);
             }
             (name, node) => flatten(name.to_owned(), node, &mut document.options)?,
         }
@@ -111,6 +118,13 @@ fn read_backend(
         }
     }
     Ok((id, hosts))
+}
+
+fn read_image((name, entry): (&str, &Node)) -> Result<(ImageName, Option<images::Entry>), Failure> {
+    let name: ImageName = name.parse().map_err(malformed)?;
+    entry.as_object().map(|fields| properties(fields, &format!("images.{name}."))).transpose()?;
+    let entry = serde_path_to_error::deserialize(Value::from(entry.clone()));
+    Ok((name.clone(), entry.map_err(|error| malformed(format!("in images.{name}: {error}")))?))
 }
 
 fn properties<'a>(

@@ -1,6 +1,7 @@
 //! Changes to the configuration. Each is checked whole before any of it is saved.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use bb_box_protocol::api::{
@@ -8,6 +9,7 @@ use bb_box_protocol::api::{
     Preset, ValueChange,
 };
 use bb_box_protocol::model::{BackendId, Digest, Failure, FieldShape, HostName, Printable, Secret};
+use jiff::Timestamp;
 
 use super::backends::host_scope;
 use super::{Config, DEFAULT_KIND, KIND_ENABLED, Setting, document};
@@ -16,57 +18,74 @@ use crate::records::{BoxRecord, Records};
 
 const OPERATIONS_REMEMBERED: usize = 64;
 
+/// A backend on one host, or on any.
+type Place = (BackendId, Option<HostName>);
+
+fn is_at((backend, host): &Place, record: &BoxRecord) -> bool {
+    record.backend == *backend && host.as_ref().is_none_or(|host| *host == record.host)
+}
+
 impl Controller {
-    pub async fn change_config(&self, call: ChangeConfig) -> Result<ConfigChanged> {
-        // The records stay locked, so that no box is made on a backend as it is removed.
-        let mut changed = self.database.read(|records| {
-            self.config.update(|config| {
-                let mut edited = config.clone();
-                let changed = edited.edit(&call)?;
-                for backend in edited.removed.difference(&config.removed) {
-                    require_unused(backend, None, records)?;
-                }
-                for (backend, hosts) in &config.placed {
-                    let is_left =
-                        |host: &&HostName| edited.hosts_of(backend).all(|kept| kept != *host);
-                    for host in hosts.iter().filter(is_left) {
-                        require_unused(backend, Some(host), records)?;
-                    }
-                }
-                if !call.check {
-                    *config = edited;
-                }
-                Ok(ConfigChanged {
-                    revision: config.revision,
-                    changes: changed,
-                    findings: Vec::new(),
-                })
-            })
-        })?;
+    pub async fn change_config(self: &Arc<Self>, call: ChangeConfig) -> Result<ConfigChanged> {
+        let (mut changed, left) = self.edit_config(&call, false)?;
+        if call.check {
+            return Ok(changed);
+        }
+        if !left.is_empty() {
+            let is_left = |record: &BoxRecord| left.iter().any(|place| is_at(place, record));
+            changed.findings = self.drop_builds(is_left).await?;
+        }
+        changed = ConfigChanged { findings: changed.findings, ..self.edit_config(&call, true)?.0 };
         self.deliver_config().await;
-        if let ConfigEdit::Backend(BackendEdit { id, examine: true, .. }) = &call.edit
-            && !call.check
-        {
-            changed.findings = self.examine_backends(Some(id), None).await;
+        if let ConfigEdit::Backend(BackendEdit { id, examine: true, .. }) = &call.edit {
+            changed.findings.extend(self.examine_backends(Some(id), None).await);
         }
         Ok(changed)
     }
+
+    /// Also returns the places that the edit leaves.
+    fn edit_config(&self, call: &ChangeConfig, save: bool) -> Result<(ConfigChanged, Vec<Place>)> {
+        // The records stay locked, so that no box is made on a backend as it is removed.
+        self.database.read(|records| {
+            self.config.update(|config| {
+                let mut edited = config.clone();
+                let changes = edited.edit(call, self.now().timestamp())?;
+                let removed = edited.removed.difference(&config.removed);
+                let mut left: Vec<Place> = removed.map(|backend| (backend.clone(), None)).collect();
+                for (backend, hosts) in &config.placed {
+                    let is_left =
+                        |host: &&HostName| edited.hosts_of(backend).all(|kept| kept != *host);
+                    let place = |host: &HostName| (backend.clone(), Some(host.clone()));
+                    left.extend(hosts.iter().filter(is_left).map(place));
+                }
+                left.iter().try_for_each(|place| require_unused(place, records))?;
+                if save {
+                    *config = edited;
+                }
+                Ok((
+                    ConfigChanged { revision: config.revision, changes, findings: Vec::new() },
+                    left,
+                ))
+            })
+        })
+    }
 }
 
-/// On one host, or on any.
-fn require_unused(backend: &BackendId, host: Option<&HostName>, records: &Records) -> Result<()> {
-    let (mut boxes, mut snapshots) = (Vec::new(), 0);
-    let is_on_it = |record: &BoxRecord| {
-        record.backend == *backend && host.is_none_or(|host| *host == record.host)
-    };
-    for record in records.all_boxes()?.into_iter().filter(is_on_it) {
-        if record.is_for_build() && record.state == BoxState::Released {
+fn require_unused(place: &Place, records: &Records) -> Result<()> {
+    let (backend, mut boxes, mut snapshots, mut is_building) = (&place.0, Vec::new(), 0, false);
+    for record in records.all_boxes()?.into_iter().filter(|record| is_at(place, record)) {
+        if record.is_for_build() {
+            is_building |= record.state != BoxState::Released;
             continue;
         }
         snapshots += records.snapshots_of(record.id())?.len();
         boxes.extend((record.state != BoxState::Released).then(|| record.label.name.to_string()));
     }
     let (held, next) = match (boxes.is_empty(), snapshots) {
+        (true, 0) if is_building => {
+            let message = format!("the backend {backend} is building an image");
+            return Err(Failure::later(message, "Try again when that has ended.").into());
+        }
         (true, 0) => return Ok(()),
         (false, _) => (format!("the boxes {}", boxes.join(", ")), "Release them first.".to_owned()),
         (true, count) => (
@@ -82,7 +101,11 @@ fn require_unused(backend: &BackendId, host: Option<&HostName>, records: &Record
 }
 
 impl Config {
-    pub(super) fn edit(&mut self, call: &ChangeConfig) -> Result<Vec<ValueChange>, Failure> {
+    pub(super) fn edit(
+        &mut self,
+        call: &ChangeConfig,
+        now: Timestamp,
+    ) -> Result<Vec<ValueChange>, Failure> {
         let operation = call
             .operation
             .as_ref()
@@ -98,7 +121,7 @@ impl Config {
         match &call.edit {
             ConfigEdit::Options(edits) => self.set_all(edits)?,
             ConfigEdit::Document { text, replace } => {
-                self.apply(document::read(text)?, *replace)?
+                self.apply(document::read(text)?, *replace, now)?
             }
             ConfigEdit::Backend(edit) => self.edit_backend(edit)?,
             ConfigEdit::RemoveBackend(id) => {
@@ -193,7 +216,11 @@ impl Config {
             differs.then_some(ValueChange { key, from, to })
         };
         let options = self.settings().into_iter().filter_map(option);
-        old.symmetric_difference(&new).map(place).chain(options).collect()
+        old.symmetric_difference(&new)
+            .map(place)
+            .chain(options)
+            .chain(self.image_changes_since(before))
+            .collect()
     }
 
     fn require_revision(&self, expected: Option<u64>, next: &str) -> Result<(), Failure> {
@@ -206,7 +233,12 @@ impl Config {
         }
     }
 
-    fn apply(&mut self, document: document::Document, replace: bool) -> Result<(), Failure> {
+    fn apply(
+        &mut self,
+        document: document::Document,
+        replace: bool,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
         let listed: BTreeMap<_, _> = document.backends.iter().flatten().cloned().collect();
         if replace {
             self.values.clear();
@@ -232,7 +264,8 @@ impl Config {
                     .for_each(|host| self.remove_host(id, host)),
             }
         }
-        self.set_all(&document.options)
+        self.set_all(&document.options)?;
+        document.images.map_or(Ok(()), |listed| self.apply_images(listed, replace, now))
     }
 
     fn set_all(&mut self, edits: &OptionEdits) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ mod backends;
 mod delivery;
 mod document;
 mod edit;
+mod images;
 mod options;
 mod secrets;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use bb_box_protocol::api::{Image, Preset};
+use bb_box_protocol::api::{BbApp, Image, Preset};
 use bb_box_protocol::model::{BackendId, BackendType, Failure, HostName, ImageName, Size};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -39,6 +40,9 @@ pub struct Config {
     /// As agents have described them.
     types: BTreeMap<String, BackendType>,
     pub images: BTreeMap<ImageName, Image>,
+    /// As the plugin last reported it. Not stored, so that it does not outlast the plugin for long.
+    #[serde(skip)]
+    pub bb_app: Option<BbApp>,
     #[serde(skip)]
     secrets: secrets::Secrets,
     /// The keys of the latest edits that had one, newest last.

@@ -147,6 +147,11 @@ pub const NPM_URL: Setting = setting(
     Shape::Url(""),
     "The registry that standard images get the coding agents from, if not npm's own.",
 );
+pub const CHROME_URL: Setting = setting(
+    "general.images.chromeUrl",
+    Shape::Url("https://dl.google.com/linux"),
+    "Where standard desktop images get Chrome and its signing key.",
+);
 pub const CEILING: Setting = setting(
     "general.snapshots.ceilings.*",
     Shape::Decimal(5.0, 0.0, 1000.0),
@@ -218,6 +223,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             NODE_URL,
             GITHUB_URL,
             NPM_URL,
+            CHROME_URL,
             CEILING,
         ],
         &[KIND_ENABLED, DEFAULT_PRESET, SPARES],

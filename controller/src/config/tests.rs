@@ -7,6 +7,10 @@ fn call(edit: ConfigEdit) -> ChangeConfig {
     ChangeConfig { edit, check: false, revision: None, operation: None }
 }
 
+fn now() -> jiff::Timestamp {
+    "2026-10-29T08:00:00Z".parse().unwrap()
+}
+
 impl Config {
     /// With the backend `local`, and these options set.
     pub fn example(options: &[(&str, &str)]) -> Self {
@@ -17,11 +21,11 @@ impl Config {
 
     fn with(mut self, options: &[(&str, &str)]) -> Result<Self, Failure> {
         let edits = options.iter().map(|(key, value)| (key.to_string(), Some(value.to_string())));
-        self.edit(&call(ConfigEdit::Options(edits.collect()))).map(|_| self)
+        self.edit(&call(ConfigEdit::Options(edits.collect())), now()).map(|_| self)
     }
 
     fn applying(mut self, text: &str, replace: bool) -> Result<Self, String> {
-        self.edit(&call(ConfigEdit::Document { text: text.to_owned(), replace }))
+        self.edit(&call(ConfigEdit::Document { text: text.to_owned(), replace }), now())
             .map(|_| self)
             .map_err(|failure| failure.message)
     }
@@ -80,6 +84,39 @@ fn a_document_merges_unless_it_replaces() {
 }
 
 #[test]
+fn images_are_shown_applied_and_removed_with_the_document() {
+    let text = r#"{"images": {
+        "a": {"script": "true\r\n", "check": "true", "spares": 2, "updated": "2026-01-01T00:00:00Z"},
+        "b": {"script": "false", "projects": ["/src/b"], "scriptPath": ".bb/box-setup.sh"}}}"#;
+    let config = Config::example(&[]).applying(text, false).unwrap();
+    let shown = document::write(&config);
+    assert_eq!(shown["images"]["a"]["script"], "true\n");
+    assert_eq!(shown["images"]["a"]["updated"], "2026-01-01T00:00:00Z");
+    for (before, replace) in [(Config::example(&[]), true), (config.clone(), false)] {
+        assert!(before.applying(&shown.to_string(), replace).unwrap() == config);
+    }
+
+    let changes = |text: &str, replace| -> Vec<_> {
+        let changes = config.clone().applying(text, replace).unwrap().image_changes_since(&config);
+        changes.into_iter().map(|change| format!("{} {}", change.key, change.to)).collect()
+    };
+    assert_eq!(changes("{}", true), [""; 0]);
+    assert_eq!(
+        changes(r#"{"images": {"a": {"check": null}, "b": null}}"#, false),
+        ["images.a.check \"none\"", "images.b false"]
+    );
+    assert_eq!(
+        changes(r#"{"images": {"a": {"script": "true\n", "check": "true"}}}"#, true),
+        ["images.a.spares 0", "images.b false"]
+    );
+
+    let mut later = config;
+    later.put_image(&"a".parse().unwrap(), None);
+    let refusal = later.applying(&shown.to_string(), false).err().unwrap();
+    assert!(refusal.contains("at revision 2, not 1"), "{refusal}");
+}
+
+#[test]
 fn a_doubtful_document_is_refused_with_the_cause() {
     for (text, cause) in [
         ("", "not a JSON object"),
@@ -89,6 +126,11 @@ fn a_doubtful_document_is_refused_with_the_cause() {
         (r#"{"general": {"enrol": true, "enrol": false}}"#, "general.enrol is given twice"),
         (r#"{"general": {"enrol": true}, "general.enrol": false}"#, "general.enrol is given twice"),
         (r#"{"general": {"perBox": 3}}"#, "no option \"general.perBox\""),
+        (r#"{"images": {"a": {"bake": "never"}}}"#, "images.a: a new image needs a script"),
+        (r#"{"images": {"a": {"script": "true", "scirpt": ""}}}"#, "unknown field `scirpt`"),
+        (r#"{"images": {"a": {"script": "true", "script": "b"}}}"#, "a.script is given twice"),
+        (r#"{"images": {"a": {"script": "true", "spares": "x"}}}"#, "images.a: spares"),
+        (r#"{"images": {"standard": {"script": "true"}}}"#, "BB Box's own"),
         (r#"{"backends": [{"id": "tart"}]}"#, "no host has offered"),
     ] {
         let message = Config::example(&[]).applying(text, false).err().unwrap();
@@ -102,9 +144,9 @@ fn a_repeated_operation_does_not_undo_a_later_edit() {
         ConfigEdit::Options(vec![("general.snapshots.perBox".to_owned(), Some("3".to_owned()))]);
     let first = ChangeConfig { operation: Some("once".to_owned()), ..call(edit) };
     let mut config = Config::example(&[]);
-    config.edit(&first).unwrap();
+    config.edit(&first, now()).unwrap();
     let mut config = config.with(&[("general.snapshots.perBox", "9")]).unwrap();
-    config.edit(&first).unwrap();
+    config.edit(&first, now()).unwrap();
     assert_eq!((config.number(&PER_BOX), config.revision), (9, 2));
 }
 

@@ -1,6 +1,7 @@
 //! Adding, listing, draining and removing hosts.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -98,7 +99,10 @@ impl Controller {
         self.host_details(&name)
     }
 
-    pub async fn remove_host(&self, RemoveHost { name, force }: RemoveHost) -> Result<HostRemoved> {
+    pub async fn remove_host(
+        self: &Arc<Self>,
+        RemoveHost { name, force }: RemoveHost,
+    ) -> Result<HostRemoved> {
         self.require_known(&name)?;
         if name.as_str() == LOCAL_HOST {
             let message = format!("{name} is the controller's own host, which cannot be removed");
@@ -125,8 +129,8 @@ impl Controller {
         Ok(HostRemoved { name, forgotten })
     }
 
-    /// Makes sure that the records know all that the host holds, and drops its spares.
-    async fn clear_for_removal(&self, name: &HostName) -> Result<()> {
+    /// Makes sure that the records know all that the host holds, and drops its spares and builds.
+    async fn clear_for_removal(self: &Arc<Self>, name: &HostName) -> Result<()> {
         let Ok(host) = self.hosts.reach(name).await else { return Ok(()) };
         host.ask_for_sweep();
         host.swept().await;
@@ -135,6 +139,9 @@ impl Controller {
         self.drain_host(DrainHost { name: name.clone(), draining: true }).await?;
         host.swept().await;
         self.underway.until_quiet(|other| other == name, SPARE_PATIENCE).await;
+        for warning in self.drop_builds(|record| record.host == *name).await? {
+            tracing::warn!("{}", warning.detail);
+        }
         Ok(())
     }
 
@@ -171,7 +178,9 @@ fn residents(name: &HostName, records: &Records) -> Result<Vec<String>> {
     let mut residents = Vec::new();
     for record in &records.boxes_on(name)? {
         let is_released = record.state == BoxState::Released;
-        if is_released && record.is_for_build() {
+        if record.is_for_build() {
+            let what = "the build of an image, which ends by itself";
+            residents.extend((!is_released).then(|| what.to_owned()));
             continue;
         }
         if !is_released && record.label.owner != Owner::Spare {

@@ -1,7 +1,9 @@
 //! The calls about images. Their rules are in `rules::images`, and a build is the saga `build`.
 
 mod refresh;
+mod removal;
 pub mod scripts;
+mod versions;
 
 use anyhow::Result;
 use bb_box_protocol::api::{
@@ -88,7 +90,7 @@ impl Controller {
         let image = self.config.update(|config| {
             let now = self.now().timestamp();
             let image = rules::images::plan_set(config, caller, project.as_ref(), call, now)?;
-            config.images.insert(name.clone(), image.clone());
+            config.put_image(&name, Some(image.clone()));
             Ok(image)
         })?;
         self.hosts.all().iter().for_each(|host| host.ask_for_sweep());
@@ -100,7 +102,7 @@ impl Controller {
         let image = self.config.update(|config| {
             let image = rules::images::find(config, &call.name)?.clone();
             rules::images::allow_change(caller, project.as_ref(), &call.name, Some(&image))?;
-            config.images.remove(&call.name);
+            config.put_image(&call.name, None);
             Ok(image)
         })?;
         self.hosts.all().iter().for_each(|host| host.ask_for_sweep());

@@ -7,13 +7,17 @@ use bb_box_protocol::wire::command::Command;
 use bb_box_protocol::wire::session::{Program, Session};
 use serde_json::json;
 
-use crate::config::{Config, GITHUB_URL, NODE_URL, NPM_URL};
+use crate::config::{CHROME_URL, Config, GITHUB_URL, NODE_URL, NPM_URL};
 use crate::records::BoxRecord;
 
 const LAYER: &str = include_str!("../../../packaging/image/layer.sh");
 const FINALIZE: &str = include_str!("../../../packaging/image/finalize.sh");
 const RECORD: &str = include_str!("../../../packaging/image/record.sh");
 const CONTRACT: &str = include_str!("../../../packaging/image/contract.sh");
+pub const PINS: &str = include_str!("../../../packaging/image/pins.tsv");
+const TOOLS: &str = include_str!("../../../packaging/image/tools.sh");
+const BROWSER: &str = include_str!("../../../packaging/image/browser.sh");
+const NODE: &str = include_str!("../../../packaging/image/node.sh");
 const REFRESH: &str = include_str!("../../../packaging/image/refresh.sh");
 const FEATURE_PROGRAM: &str = include_str!("../../../packaging/image/bb-box-feature");
 
@@ -34,17 +38,20 @@ fn assignments(variables: &[(&str, &str)]) -> String {
     variables.iter().map(assign).collect()
 }
 
-fn run(id: BoxId, user: User, variables: &[(&str, &str)], text: &str, seconds: u32) -> Command {
+fn bash(user: User) -> Session {
     let read_and_run = r#"eval "$(cat)""#.to_owned();
-    let session = match user {
+    match user {
         User::Root => {
             Session::RunAsRoot { argv: vec!["/bin/bash".into(), "-c".into(), read_and_run] }
         }
         User::Box => {
             Session::Run { program: Program::Script(read_and_run), directory: None, terminal: None }
         }
-    };
-    Command::Run { id, session, input: assignments(variables) + text, seconds }
+    }
+}
+
+fn run(id: BoxId, user: User, variables: &[(&str, &str)], text: &str, seconds: u32) -> Command {
+    Command::Run { id, session: bash(user), input: assignments(variables) + text, seconds }
 }
 
 fn users_script(
@@ -81,7 +88,9 @@ pub fn finalize(id: BoxId, record: &ImageRecord) -> Result<Command> {
         "contract": contract, "image": image, "kind": kind, "build": build, "built": built,
         "base": base, "pins": pins, "layer": layer,
     }))?;
-    Ok(run(id, User::Root, &[("KNOWN", &known)], &[FINALIZE, RECORD].concat(), SECONDS))
+    // A box that a power cut stops now is captured all the same.
+    let text = [FINALIZE, RECORD, "sync --file-system /\n"].concat();
+    Ok(run(id, User::Root, &[("KNOWN", &known)], &text, SECONDS))
 }
 
 /// Its stdout is what the box has of the contract.
@@ -90,25 +99,45 @@ pub fn survey(id: BoxId) -> Command {
 }
 
 pub fn contract(id: BoxId, had: &str, record: &ImageRecord) -> Command {
-    run(id, User::Box, &[("HAD", had), ("BUILD", &record.build)], CONTRACT, SECONDS)
+    let bb_app = record.bb_app.as_deref().unwrap_or_default();
+    let variables = [("HAD", had), ("BUILD", &record.build), ("BB_APP", bb_app)];
+    run(id, User::Box, &variables, CONTRACT, SECONDS)
+}
+
+fn with_tools(config: &Config, variables: &[(&str, &str)], text: &str) -> String {
+    let [node, github, npm, chrome] =
+        [NODE_URL, GITHUB_URL, NPM_URL, CHROME_URL].map(|it| config.get::<String>(&it, ""));
+    let sources = [
+        ("PINS", PINS),
+        ("NODE_URL", &node),
+        ("GITHUB_URL", &github),
+        ("NPM_URL", &npm),
+        ("CHROME_URL", &chrome),
+    ];
+    assignments(&[&sources, variables].concat()) + TOOLS + text
 }
 
 /// The script that makes a standard build of a backend's own image.
 pub fn refresh(config: &Config, pinned: bool) -> Result<Script, Failure> {
-    let [node, github, npm] =
-        [NODE_URL, GITHUB_URL, NPM_URL].map(|it| config.get::<String>(&it, ""));
     let variables = [
         ("PINNED", if pinned { "yes" } else { "" }),
-        ("NODE_URL", &node),
-        ("GITHUB_URL", &github),
-        ("NPM_URL", &npm),
+        ("BB_URL", config.bb_app.as_ref().map_or("", |app| app.url.trim_end_matches('/'))),
         ("FEATURE_PROGRAM", FEATURE_PROGRAM),
     ];
-    (assignments(&variables) + REFRESH).try_into()
+    with_tools(config, &variables, REFRESH).try_into()
 }
 
-/// Of a layered kind's script, or else of the refresh, which holds the pinned versions.
+pub fn browser(config: &Config) -> Result<Script, Failure> {
+    with_tools(config, &[], BROWSER).try_into()
+}
+
+/// A session, and its input, that give a box Node unless it has it.
+pub fn node(config: &Config) -> (Session, String) {
+    (bash(User::Root), with_tools(config, &[], NODE))
+}
+
+/// Of what a release of BB Box can change in a standard build. `layer` is a layered kind's script.
 pub fn pins(layer: Option<&str>) -> String {
-    let text = layer.map_or_else(|| [REFRESH, FEATURE_PROGRAM].concat(), str::to_owned);
-    Digest::of(text).as_str().to_owned()
+    let own = layer.map_or([REFRESH, PINS, FEATURE_PROGRAM], |layer| [layer, BROWSER, ""]);
+    Digest::of([TOOLS, &own.concat()].concat()).as_str().to_owned()
 }

@@ -123,14 +123,15 @@ impl Build {
     /// Only what the guest alone can know is taken from its answer.
     fn after_finalizing(&mut self, ran: &Ran) -> Result<Step, Failure> {
         let seen = serde_json::from_str(&ran.stdout).ok().filter(|_| ran.status == Some(0));
-        let Some(ImageRecord { arch, os, apt_snapshot, tools, missing_tools, size_gib, .. }) = seen
-        else {
+        let Some(seen) = seen else {
             let why = ran.stderr.lines().last().unwrap_or("it left no whole record");
             return Err(Failure::failed(format!("finalizing failed: {why}"), "Mend the script."));
         };
+        let ImageRecord { arch, os, apt_snapshot, bb_app, tools, missing_tools, size_gib, .. } =
+            seen;
         let own = (*self.record).clone();
         *self.record =
-            ImageRecord { arch, os, apt_snapshot, tools, missing_tools, size_gib, ..own };
+            ImageRecord { arch, os, apt_snapshot, bb_app, tools, missing_tools, size_gib, ..own };
         Ok(Step::Stop)
     }
 

@@ -72,8 +72,10 @@ impl Runner {
 
     /// Such as "take", as in the API.
     fn kind(&self) -> String {
-        let OperationRequest::Change { change, .. } = &self.operation.request else {
-            return "acquire".to_owned();
+        let change = match &self.operation.request {
+            OperationRequest::Acquire(_) => return "acquire".to_owned(),
+            OperationRequest::Build(_) => return "build".to_owned(),
+            OperationRequest::Change { change, .. } => change,
         };
         let change = serde_json::to_value(change).unwrap_or_default();
         change["kind"].as_str().unwrap_or_default().to_owned()

@@ -2,6 +2,7 @@
 
 export interface Thread {
   id: string;
+  projectId: string;
   status: string;
   environmentId: string | null;
   archivedAt: number | null;
@@ -81,6 +82,7 @@ export interface ToolResult {
 
 export interface Bb {
   log: { warn(text: string): void };
+  server: { loopbackBaseUrl: string };
   status: { needsConfiguration(message: string): void };
   settings: {
     define<T extends Record<string, { type: string; label: string; default: unknown }>>(
@@ -141,6 +143,11 @@ export interface Bb {
   };
   experimental_environments: { register(environment: Record<string, string>): void };
   sdk: {
+    system: {
+      config(): Promise<{
+        serverAccess: { defaultProviderId: string; effectiveUrl: string | null };
+      }>;
+    };
     threads: {
       get(request: { threadId: string }): Promise<Thread>;
       list(request: {

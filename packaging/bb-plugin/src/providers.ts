@@ -32,6 +32,17 @@ function failed(error: unknown): Failed {
   return { status: "failed", message: `${message}. ${next}` };
 }
 
+/** BB names no project to a provider, but the key of a thread's machine starts with that thread's ID. */
+async function projectOf(bb: Bb, key: string): Promise<string | null> {
+  const [threadId = key] = key.split(":");
+  try {
+    return (await bb.sdk.threads.get({ threadId })).projectId;
+  } catch (error) {
+    if ((error as { code?: string }).code === "thread_not_found") return null;
+    throw error;
+  }
+}
+
 export function registerProviders(bb: Bb, program: Program, reporter: Reporter): void {
   const removal = (path: string, body: object): ReturnType<MachineProvider["remove"]> =>
     program.call(path, body).then(() => ({ status: "removed" }) as const, failed);
@@ -45,9 +56,10 @@ export function registerProviders(bb: Bb, program: Program, reporter: Reporter):
     async create({ key, checkpoint, report, signal }) {
       try {
         report.step("Getting the box");
+        const forThread = id === FOR_THREAD;
         const { name, enrolment } = await program.call<{ name: string; enrolment: Enrolment }>(
           "/v1/bb/machines/prepare",
-          { key, forThread: id === FOR_THREAD },
+          { key, forThread, project: forThread ? await projectOf(bb, key) : null },
           { signal },
         );
         await checkpoint(enrolment);

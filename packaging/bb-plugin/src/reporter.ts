@@ -1,6 +1,7 @@
 // Tells the controller what BB has, and does the duties in its answer.
 
 import type { Bb } from "./bb.ts";
+import { HostApp } from "./host-app.ts";
 import { Failure, type Program } from "./program.ts";
 import { type Enrolment, executorIn, LASTING } from "./providers.ts";
 import { readMachines, readThreads } from "./survey.ts";
@@ -17,6 +18,7 @@ interface Duties {
 export class Reporter {
   private readonly bb: Bb;
   private readonly program: Program;
+  private readonly hostApp: HostApp;
   private last: Promise<unknown> = Promise.resolve();
   private queued: Promise<void> | undefined;
   private readonly failures = new Map<string, string>();
@@ -28,6 +30,7 @@ export class Reporter {
   constructor(bb: Bb, program: Program) {
     this.bb = bb;
     this.program = program;
+    this.hostApp = new HostApp(bb);
   }
 
   readonly warn = (error: unknown): void => {
@@ -58,6 +61,7 @@ export class Reporter {
 
   private async report(): Promise<void> {
     const { bb, program } = this;
+    const app = this.hostApp.current(this.warn);
     const failures = [...this.failures].map(([key, why]) => ({ key, why }));
     const boxes = await program.call<{ thread: string | null }[]>("/v1/boxes/list", { all: true });
     const threads = await readThreads(bb, new Set(boxes.flatMap((box) => box.thread ?? [])));
@@ -66,7 +70,12 @@ export class Reporter {
       await program.call("/v1/bb/report", { problem: Failure.of(error).message });
     });
     if (machines === undefined) return;
-    const duties = await program.call<Duties>("/v1/bb/report", { machines, threads, failures });
+    const duties = await program.call<Duties>("/v1/bb/report", {
+      machines,
+      threads,
+      failures,
+      app,
+    });
     for (const { key } of failures) this.failures.delete(key);
 
     clearTimeout(this.settling);

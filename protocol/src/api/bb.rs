@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::BoxRef;
-use crate::model::{BoxId, BoxName, ThreadName};
+use crate::model::{BoxId, BoxName, Project, ThreadName};
 
 /// Tells the controller all that BB has of its boxes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +19,16 @@ pub struct BbReport {
     pub threads: Vec<BbThread>,
     /// Enrolments that have failed since the last report.
     pub failures: Vec<EnrolmentFailure>,
+    /// Leave it out if machines have no plain URL for BB, or if it could not be read.
+    pub app: Option<BbApp>,
+}
+
+/// The program that makes a machine BB's. Standard builds install it, so that a box need not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BbApp {
+    /// Where machines reach BB.
+    pub url: String,
+    pub sha256: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +123,8 @@ pub struct ForgetMachine {
 pub struct PrepareMachine {
     pub key: String,
     pub for_thread: bool,
+    /// That thread's, whose image the box gets.
+    pub project: Option<Project>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

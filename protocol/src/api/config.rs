@@ -119,7 +119,7 @@ pub struct ConfigChanged {
 }
 
 /// A backend that is added or removed shows as `backends.<id>`, and a host of it as
-/// `backends.<id>.hosts.<host>`, true or false.
+/// `backends.<id>.hosts.<host>`, true or false. So does an image, as `images.<name>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ValueChange {
     pub key: String,

@@ -174,6 +174,23 @@ pub struct NextToRefresh {
     pub tried: Vec<String>,
 }
 
+/// Says which version of each tool a standard build would take now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ListVersions {
+    /// For a build from the pins. No upstream is asked.
+    pub pinned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolVersion {
+    pub name: String,
+    pub pin: String,
+    pub version: Option<String>,
+    /// Why its upstream gave no version.
+    pub problem: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BuildRequest {

@@ -82,6 +82,7 @@ calls! {
     "/v1/images/remove": RemoveImage => ImageView,
     "/v1/images/builds": ListBuilds => Vec<BuildView>,
     "/v1/images/refresh": NextToRefresh => Vec<BuildView>,
+    "/v1/images/versions": ListVersions => Vec<ToolVersion>,
     "/v1/threads/project": SetProject => (),
     "/v1/sweep": Sweep => Vec<LogEntry>,
     "/v1/doctor": Examine => Vec<Finding>,

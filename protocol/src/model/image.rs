@@ -57,7 +57,7 @@ impl Project {
     }
 }
 
-/// A script's text, without a byte order mark and with Unix line ends, however it was saved.
+/// A script's text, with Unix line ends and nothing before its `#!`, however it was saved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(inline)]
@@ -87,7 +87,15 @@ impl TryFrom<String> for Script {
         if text.len() > Self::LIMIT {
             return Err(Self::too_large());
         }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        // Each hop reads it again and must get the same, or no build would match its script's digest.
+        let text = text.trim_start_matches('\u{feff}');
+        let start = text.trim_start();
+        let text = if start.starts_with("#!") { start } else { text };
+        let lines: Vec<_> = match text.contains('\n') {
+            true => text.split('\n').map(|line| line.trim_end_matches('\r')).collect(),
+            false => text.split('\r').collect(),
+        };
+        let text = lines.join("\n");
         if text.contains('\0') {
             return Err(Failure::usage("a script cannot hold a NUL", "Save it as UTF-8 text."));
         }
@@ -158,6 +166,8 @@ pub struct ImageRecord {
     pub apt_snapshot: Option<String>,
     /// Of a standard build: the SHA-256 of the pins and the script that made it.
     pub pins: Option<String>,
+    /// The SHA-256 of BB's host app.
+    pub bb_app: Option<String>,
     /// Each with its version.
     pub tools: BTreeMap<String, String>,
     /// Each with why it could not be installed.
@@ -203,9 +213,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_script_saved_on_windows_is_the_same_script() {
+    fn a_script_is_the_same_however_it_was_saved() {
         let read = |text: &str| Script::try_from(text.to_owned());
-        assert_eq!(read("\u{feff}#!/bin/sh\r\ntrue\r\n"), read("#!/bin/sh\ntrue\n"));
+        for saved in [
+            "\u{feff}#!/bin/sh\r\ntrue\r\n",
+            "#!/bin/sh\r\r\ntrue\r\r\n",
+            "#!/bin/sh\rtrue\r",
+            "\r\n #!/bin/sh\ntrue\n",
+        ] {
+            assert_eq!(read(saved).unwrap().as_str(), "#!/bin/sh\ntrue\n", "{saved:?}");
+        }
         assert!(read(&"#".repeat(Script::LIMIT)).is_ok());
         for bad in [" \r\n", "a\0b", &"#".repeat(Script::LIMIT + 1)] {
             assert!(read(bad).is_err());

@@ -9,7 +9,7 @@ use super::Save;
 use crate::client::Client;
 use crate::ui::Ui;
 
-const FILE_LIMIT: u64 = 512 << 10;
+const FILE_LIMIT: u64 = 2 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Config {
@@ -61,7 +61,7 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     file.and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
         .map_err(|error| unusable(error.to_string()))?;
     if bytes.len() as u64 > FILE_LIMIT {
-        return Err(unusable("it is larger than 512 KiB".to_owned()));
+        return Err(unusable("it is larger than 2 MiB".to_owned()));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),

@@ -89,10 +89,10 @@ pub fn read_script(path: &Path) -> Result<Script, Failure> {
     };
     let next = "Check the path. `bb-box image draft` writes a script to start from.";
     read().map_err(|error| Failure::refused(format!("cannot read {path:?}: {error}"), next))?;
-    let script = match String::from_utf8(bytes) {
-        Ok(text) => text.try_into(),
-        Err(error) if error.as_bytes().len() > Script::LIMIT => Err(Script::too_large()),
-        Err(_) => Err(Failure::usage("it is not UTF-8", "Save it as UTF-8 text.")),
+    let script = match encoding_rs::UTF_8.decode(&bytes) {
+        _ if bytes.len() > Script::LIMIT => Err(Script::too_large()),
+        (text, _, false) => text.into_owned().try_into(),
+        _ => Err(Failure::usage("it is not UTF-8", "Save it as UTF-8 text.")),
     };
     script.map_err(|failure| failure.during(format!("{path:?}")))
 }

@@ -72,6 +72,7 @@ pub fn refresh_rank(shelf: Shelf, image: &ImageName, kind: &str, now: Timestamp)
         Staleness::NoRecord | Staleness::Unread | Staleness::Old(_) => Some(2),
         Staleness::Unbuilt if image.is_standard() => Some(2),
         Staleness::Unbuilt | Staleness::OnOlderStandard => Some(3),
+        Staleness::OtherBbApp => Some(4),
         Staleness::OtherPins => Some(5),
     };
     shelf.staleness(image, kind, now).iter().filter_map(rank).min()

@@ -14,7 +14,7 @@ use jiff::SignedDuration;
 
 pub use self::build::{fall_short, plan_build};
 pub use self::due::{due_now, is_unwanted, refresh_rank};
-pub use self::recipe::{Recipe, Shelf, choose};
+pub use self::recipe::{Recipe, Shelf, choose, takes_scripts};
 pub use self::set::{allow_change, plan_set};
 pub use self::stale::{is_time_to_refresh, nightly_finding};
 use crate::config::Config;

@@ -114,7 +114,7 @@ impl<'a> Shelf<'a> {
             Some(build) => Ok(Recipe { source: Some(build), layers: Vec::new() }),
             // No box waits for the tools that follow upstream.
             None if self.is_lowest(image, kind) => Ok(Recipe::default()),
-            None => self.recipe_to_build(image, kind, false),
+            None => self.on_level_below(image, kind, false),
         }
     }
 
@@ -123,16 +123,28 @@ impl<'a> Shelf<'a> {
         image.is_standard() && self.kind_layer(kind).is_none()
     }
 
-    /// Always on the level below, never on the image's own last build.
+    /// A desktop's browser is in its builds alone, so that no box waits for it.
     pub fn recipe_to_build(
         self,
         image: &ImageName,
         kind: &str,
         pinned: bool,
     ) -> Result<Recipe<'a>, Failure> {
+        let mut recipe = self.on_level_below(image, kind, pinned)?;
+        if image.is_standard() && kind.contains("desktop") && self.kind_layer(kind).is_some() {
+            recipe.layers.insert(0, of_standard("browser", scripts::browser(self.config)?));
+        }
+        Ok(recipe)
+    }
+
+    /// Never on the image's own last build.
+    fn on_level_below(
+        self,
+        image: &ImageName,
+        kind: &str,
+        pinned: bool,
+    ) -> Result<Recipe<'a>, Failure> {
         let standard = ImageName::standard();
-        let of_standard =
-            |of: &str, script: Script| Layer { of: of.to_owned(), script, seconds: SCRIPT_SECONDS };
         let (mut below, layer) = match self.kind_layer(kind) {
             _ if !image.is_standard() => {
                 let own = find(self.config, image)?;
@@ -169,6 +181,10 @@ impl<'a> Shelf<'a> {
         let script = self.kind_layer(kind).map(|layer| layer.script.as_str());
         image.is_standard().then(|| scripts::pins(script))
     }
+}
+
+fn of_standard(of: &str, script: Script) -> Layer {
+    Layer { of: of.to_owned(), script, seconds: SCRIPT_SECONDS }
 }
 
 impl Slot {

@@ -26,6 +26,7 @@ pub(super) enum Staleness {
     /// It should have a build, and has none that is current.
     Unbuilt,
     OnOlderStandard,
+    OtherBbApp,
     OtherPins,
 }
 
@@ -60,14 +61,26 @@ impl<'a> Shelf<'a> {
         if is_lowest && age > INTERVAL {
             found.push(Staleness::Old(age));
         }
-        if is_lowest && !record.missing_tools.is_empty() {
-            let each = record.missing_tools.iter().map(|(tool, why)| format!("{tool} ({why})"));
-            found.push(Staleness::LacksTools { which: each.collect::<Vec<_>>().join(", "), age });
+        let below = self.recipe_to_build(image, kind, false).ok();
+        // What the level below lacks is said of that one.
+        let under = below.as_ref().and_then(|below| below.source).map(|build| &build.record);
+        let lacking: Vec<_> = (record.missing_tools.iter())
+            .filter(|(tool, _)| under.is_none_or(|under| !under.missing_tools.contains_key(*tool)))
+            .map(|(tool, why)| format!("{tool} ({why})"))
+            .collect();
+        if image.is_standard() && !lacking.is_empty() {
+            found.push(Staleness::LacksTools { which: lacking.join(", "), age });
         }
         if self.current(image, kind).is_some() {
-            let below = self.recipe_to_build(image, kind, false);
-            if !is_lowest && below.is_ok_and(|below| self.name_of_source(&below) != record.base) {
+            if !is_lowest && below.is_some_and(|below| self.name_of_source(&below) != record.base) {
                 found.push(Staleness::OnOlderStandard);
+            }
+            let servers = self.config.bb_app.as_ref().map(|app| &app.sha256);
+            if is_lowest
+                && servers.is_some_and(|servers| record.bb_app.as_ref() != Some(servers))
+                && !record.missing_tools.contains_key("bb-app")
+            {
+                found.push(Staleness::OtherBbApp);
             }
             if record.pins != self.pins(image, kind) {
                 found.push(Staleness::OtherPins);
@@ -167,6 +180,9 @@ fn describe(staleness: &Staleness, image: &ImageName) -> Option<String> {
         Staleness::Unbuilt if image.is_standard() => return None,
         Staleness::Unbuilt => "has no build of its present script".to_owned(),
         Staleness::OnOlderStandard => "is on an older standard build".to_owned(),
+        Staleness::OtherBbApp => {
+            "does not have this BB's host app, so each box downloads it as it enrols".to_owned()
+        }
         Staleness::OtherPins => "was built with other pins than this BB Box's".to_owned(),
     })
 }
@@ -181,7 +197,7 @@ pub fn nightly_finding(
     let detail = last.map_or("Images have never been refreshed.".to_owned(), |last| {
         format!("Images were last refreshed on {}.", last.strftime("%-d %B %Y"))
     });
-    let fix = "Run `bb-box option set general.nightlyImages=true`, or have a timer run `bb-box images refresh`.";
+    let fix = "Run `bb-box option set general.nightlyImages=true`, or have a timer, such as bb-box-images.timer, run `bb-box images refresh`.";
     match last.max(first_use).is_some_and(|since| now.duration_since(since) > NIGHTLY_NOTICE) {
         true => Finding::warn(id, name, detail, fix),
         false => Finding::ok(id, name, detail),

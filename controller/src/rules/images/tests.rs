@@ -1,5 +1,5 @@
 use bb_box_protocol::api::{
-    AcquireRequest, Bake, BuildOutcome, BuildRequest, CheckStatus, Plan, SetImage,
+    AcquireRequest, Bake, BbApp, BuildOutcome, BuildRequest, CheckStatus, Plan, SetImage,
 };
 use bb_box_protocol::model::{
     BaseImage, BaseRecord, Bytes, ImageRecord, KindAbilities, KindLayer, LayerRecord, Owner, Price,
@@ -39,6 +39,11 @@ impl World {
         let call = SetImage { name: name("tools"), script, bake, ..Default::default() };
         let image = plan_set(&self.config, &Caller::Person, None, call, now()).unwrap();
         self.config.images.insert(name("tools"), image);
+    }
+
+    fn under_bb(&mut self) -> &mut Self {
+        self.config.bb_app = Some(BbApp { url: "http://bb".into(), sha256: "sum".into() });
+        self
     }
 
     fn shelf(&self) -> Shelf<'_> {
@@ -185,6 +190,8 @@ fn only_our_own_base_gets_its_tools_unasked_and_a_layered_kind_follows_it() {
     let lowest = world.built("standard", 0).clone();
     let recipe = world.shelf().recipe(&name("standard"), "linux-desktop").unwrap();
     assert_eq!(recipe.source, Some(&lowest));
+    let built = world.shelf().recipe_to_build(&name("standard"), "linux-desktop", false).unwrap();
+    assert_eq!((recipe.layers.len(), built.layers[0].of.as_str()), (1, "browser"));
 }
 
 #[test]
@@ -192,7 +199,7 @@ fn the_doctor_and_the_refresh_go_by_the_same_table() {
     use CheckStatus::{Fail, Ok, Warn};
     type Change = fn(&mut World);
 
-    let table: [(&str, Change, Option<u8>, CheckStatus, &str); 10] = [
+    let table: [(&str, Change, Option<u8>, CheckStatus, &str); 12] = [
         ("standard", |it| it.built("standard", 0).record.contract = 0, Some(1), Fail, "contract 0"),
         ("standard", |it| _ = it.built("standard", 7), None, Ok, "built on 22 October"),
         ("standard", |it| _ = it.built("standard", 14), Some(2), Ok, "built on"),
@@ -208,6 +215,14 @@ fn the_doctor_and_the_refresh_go_by_the_same_table() {
         ("tools", |it| it.built("tools", 0).record.base = None, Some(3), Warn, "older standard"),
         ("tools", |it| it.built("tools", 0).record.layer = None, Some(3), Warn, "present script"),
         ("tools", |it| _ = it.built("tools", 20), None, Ok, "built on"),
+        ("standard", |it| _ = it.under_bb().built("standard", 0), Some(4), Warn, "host app"),
+        (
+            "standard",
+            |it| it.under_bb().built("standard", 0).record.bb_app = Some("sum".into()),
+            None,
+            Ok,
+            "built on",
+        ),
         ("standard", |it| it.built("standard", 0).record.pins = None, Some(5), Warn, "other pins"),
     ];
     for (image, change, rank, status, words) in table {
