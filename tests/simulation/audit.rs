@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bb_box_controller::Caller;
 use bb_box_protocol::api::*;
-use bb_box_protocol::model::{BoxId, OperationId};
+use bb_box_protocol::model::{BoxId, OperationId, Owner};
 use bb_box_protocol::wire::link::Power;
 use tokio::time::sleep;
 
+use crate::backend::ROOTS_SCRIPT;
 use crate::faults::{Fault, Faults, LONGEST_DELAY_MILLIS, Point};
 use crate::machine::Machine;
 use crate::model::{Fate, Model};
@@ -26,6 +27,7 @@ pub async fn audit(world: &World) {
         sleep(Duration::from_millis(LONGEST_DELAY_MILLIS.into())).await;
     }
     sleep(CALM).await;
+    check_and_remove_image(world).await;
     let (boxes, snapshots) = list(world).await;
     {
         let (model, machine) = (world.model.lock(), world.machine.lock());
@@ -44,6 +46,33 @@ pub async fn audit(world: &World) {
     }
     assert_eq!(world.count_journal_entries(), 0, "the journal has entries left");
     remove_all(world, boxes, snapshots).await;
+}
+
+/// The host holds the last build that passed and no other, and that one is what new boxes get.
+async fn check_and_remove_image(world: &World) {
+    let Some(promised) = world.model.lock().build.clone() else { return };
+    let views = world.call(async |controller| controller.list_builds(ListBuilds {}).await).await;
+    let view = views.unwrap().into_iter().find(|view| !view.image.is_standard()).unwrap();
+    let builds = || {
+        let mut snapshots = world.machine.lock().snapshots.clone();
+        snapshots.retain(|_, snapshot| snapshot.held.label.source.owner == Owner::Build);
+        snapshots
+    };
+    let held = builds();
+    if world.machine.lock().history.databases_lost > 0 {
+        assert!(held.is_empty() && view.record.is_none(), "a build has outlived its records");
+    } else {
+        assert_eq!(Vec::from_iter(held.keys()), [&promised], "the builds on the host");
+        let build = &held[&promised];
+        assert_eq!(view.record.unwrap().build, build.held.label.name.as_str());
+        assert!(build.disk.writes.starts_with(&[ROOTS_SCRIPT; 2]), "it was not run and finalized");
+    }
+    let remove = RemoveImage { name: view.image };
+    let removed = world.call(async |it| it.remove_image(&Caller::Person, remove.clone()).await);
+    removed.await.unwrap();
+    world.until(async || builds().is_empty().then_some(())).await;
+    // The delete's answer and its acknowledgement are still on their way.
+    sleep(Duration::from_secs(10)).await;
 }
 
 async fn list(world: &World) -> (Vec<BoxView>, Vec<SnapshotView>) {

@@ -26,6 +26,9 @@ use crate::world::World;
 /// What a rollback in place or a put-back leaves on a disk when it stops half way.
 const RUBBLE: u32 = u32::MAX;
 
+/// What each script that root runs leaves on a disk.
+pub const ROOTS_SCRIPT: u32 = u32::MAX - 1;
+
 pub struct Simulated {
     world: Arc<World>,
     killed: CancellationToken,
@@ -246,12 +249,20 @@ impl Guests for Simulated {
         Ok(Usage::default())
     }
 
-    async fn open(&self, _: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
-        anyhow::ensure!(
-            matches!(session, Session::Wipe(_) | Session::PlaceSecrets(_)),
-            "a simulated guest runs no programs"
-        );
+    async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
         let mut answer = Vec::new();
+        if !matches!(session, Session::Wipe(_) | Session::PlaceSecrets(_)) {
+            self.act(("run", id), None, |machine| {
+                let guest = guest(machine, id)?;
+                ensure!(guest.is_admitted, "the box does not run");
+                guest.disk.writes.extend(session.needs_root().then_some(ROOTS_SCRIPT));
+                guest.disk.flush();
+                Ok(())
+            })
+            .await?;
+            // Every script passes, and prints the least that is an image's record.
+            frame::write_blocking(&mut answer, &Output::Stdout(b"{}".to_vec().into()))?;
+        }
         frame::write_blocking(&mut answer, &Output::Exit(0))?;
         Ok(Box::new(tokio::io::join(std::io::Cursor::new(answer), tokio::io::sink())))
     }
@@ -281,7 +292,11 @@ impl Snapshots for Simulated {
             after: None,
         };
         let begin = |machine: &mut Machine| {
-            if !label.undo && label.taken_at < self.started {
+            if label.source.owner == Owner::Build {
+                let runs = guest(machine, &label.source.id)?.power == Power::Running;
+                let wrong = runs.then(|| format!("{} is of a build box that still ran", label.id));
+                machine.history.wrongs.extend(wrong);
+            } else if !label.undo && label.taken_at < self.started {
                 let wrong = format!("{} was taken after a crash, so of a later moment", label.id);
                 machine.history.wrongs.push(wrong);
             }

@@ -6,9 +6,10 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::mem::discriminant;
 
+use bb_box_controller::Caller;
 use bb_box_protocol::api::*;
 use bb_box_protocol::model::RestoreMethod::{self, InPlace, ReplaceGuest};
-use bb_box_protocol::model::{BoxId, SnapshotId};
+use bb_box_protocol::model::{BoxId, ImageName, SnapshotId};
 
 use crate::audit::audit;
 use crate::faults::{Fault, Faults, Point};
@@ -26,6 +27,8 @@ struct Stage {
     seed: u64,
     id: BoxId,
     snapshot: SnapshotId,
+    /// Which faults to try, and where.
+    strikes: fn(&Point, Fault) -> bool,
 }
 
 struct Run {
@@ -66,7 +69,7 @@ impl Stage {
             world.write(&id);
             take(world, &id).await;
             world.write(&id);
-            Self { saved: world.save(), seed: 1, id, snapshot }
+            Self { saved: world.save(), seed: 1, id, snapshot, strikes: |_, _| true }
         })
     }
 
@@ -132,6 +135,7 @@ impl Stage {
                     let mut faults = point.faults();
 
                     faults.retain(|fault| script.is_empty() || ON_NEW_PATHS.contains(fault));
+                    faults.retain(|fault| (self.strikes)(point, *fault));
                     scripts.extend(faults.into_iter().map(longer));
                 }
             }
@@ -376,4 +380,27 @@ fn release_and_delete_a_keep() {
 fn fork_a_keep_of_a_released_box() {
     let stage = stage_with_a_keep().after(Change::Release { delete_kept: false, force: false });
     stage.prove(fork_of(&stage.snapshot), &["Create", "Start", "Destroy"]);
+}
+
+#[test]
+fn rebuild_an_image() {
+    let name: ImageName = "tools".parse().unwrap();
+    let build = OperationRequest::Build(BuildRequest { image: name.clone(), ..Default::default() });
+    let stage = Stage::new(ReplaceGuest).with(async |world| {
+        let script = "true".to_owned().try_into().ok();
+        let set = SetImage { name, script, ..Default::default() };
+        world.call(async |it| it.set_image(&Caller::Person, set.clone()).await).await.unwrap();
+        assert!(world.operate(build.clone()).await.report().build.unwrap().passed);
+        world.pause(5_000..6_000).await;
+    });
+    // A build is long, and the other faults meet only the runner, which every saga shares.
+    let strikes = |point: &Point, fault| match fault {
+        Fault::Fail => matches!(point, Point::Before(_) | Point::After(_)),
+        Fault::CrashAgent | Fault::RebootHost => matches!(point, Point::After(_)),
+        Fault::CrashController | Fault::LoseDatabase => matches!(point, Point::Answered(_)),
+        _ => false,
+    };
+    let stage = Stage { strikes, ..stage };
+    assert!(stage.play(&build, &[], None).answer.report().build.unwrap().passed);
+    stage.prove_request(&build, &["Create", "Start", "Run", "Stop", "Take", "Destroy"]);
 }

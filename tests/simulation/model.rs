@@ -46,6 +46,8 @@ pub struct Model {
     pub forgotten: BTreeSet<BoxId>,
     /// How many acquires and forks were lost so.
     pub forgotten_new_boxes: usize,
+    /// The last build that passed, of the one image that a story may have.
+    pub build: Option<SnapshotId>,
 }
 
 #[derive(Clone)]
@@ -191,6 +193,7 @@ impl Model {
 /// A call that has no answer yet.
 pub enum Call {
     Acquire,
+    Build,
     Change(Box<BoxCall>),
 }
 
@@ -208,7 +211,11 @@ pub struct BoxCall {
 
 impl Call {
     pub fn begin(request: &OperationRequest, model: &mut Model, machine: &Machine) -> Self {
-        let OperationRequest::Change { r#box, change } = request else { return Self::Acquire };
+        let (r#box, change) = match request {
+            OperationRequest::Acquire(_) => return Self::Acquire,
+            OperationRequest::Build(_) => return Self::Build,
+            OperationRequest::Change { r#box, change } => (r#box, change),
+        };
         let id: BoxId = r#box.name.parse().unwrap();
         if matches!(change, Change::Restore(_) | Change::PutBack(_)) {
             model.check_content(machine, &id);
@@ -237,7 +244,12 @@ impl Call {
                 model.add_box(machine, &report.r#box.id, &Writes::new());
             }
             (Self::Acquire, Answer::Unknown) => model.forgotten_new_boxes += 1,
-            (Self::Acquire, _) => {}
+            (Self::Build, Answer::Done(report)) if report.build.as_ref().unwrap().passed => {
+                let taken = &machine.history.taken.last().unwrap().held.label;
+                assert_eq!(taken.source.id, report.r#box.id, "the build has no snapshot");
+                model.build = Some(taken.id.clone());
+            }
+            (Self::Acquire | Self::Build, _) => {}
             (Self::Change(call), _) => call.judge(answer, model, machine),
         }
     }
