@@ -51,7 +51,7 @@ fn a_default_install_builds_its_images_from_the_mirror() {
     relay.send(proxy.inside(|| TcpListener::bind("192.168.7.2:3128").unwrap())).unwrap();
     let upstream = Upstream::on(&proxy);
     let a_desktop_has_chrome_or_else_chromium = |rig: &Rig| build_desktops(rig, &upstream);
-    cases!(upstream.install("192.168.7.2:3128", &[]);
+    cases!(upstream.install(&[]);
         the_first_box_waits_for_no_tool_and_a_standard_build_follows_it,
         a_project_goes_from_its_dockerfile_to_a_refreshed_image,
         a_desktop_has_chrome_or_else_chromium,

@@ -38,8 +38,8 @@ fn images_hold_against_agents_crashes_and_upstreams() {
     let standard_images_follow_upstream = |rig: &Rig| standard::follow(rig, &upstream);
     let a_box_without_node_gets_it_as_it_joins_bb = |rig: &Rig| standard::join(rig, &upstream);
     let a_standard_build_holds_bbs_host_app = |rig: &Rig| standard::hold_app(rig, &upstream);
-    // As its proxy, the stand-in refuses apt at once. A lookup of the mirror would wait.
-    cases!(upstream.install("192.168.7.2:80", &["--image-archive", &test_image()]);
+    // No proxy listens, so apt is refused at once. A lookup of its mirror would wait for 20 s.
+    cases!(upstream.install(&["--image-archive", &test_image()]);
         an_agent_changes_only_its_own_projects_images,
         a_crash_keeps_the_old_build_and_leaves_no_box,
         a_box_without_node_gets_it_as_it_joins_bb,

@@ -60,11 +60,11 @@ impl Upstream {
         upstream
     }
 
-    /// A running install whose builds get their tools from here alone, and packages through the proxy.
-    pub fn install(&self, proxy: &str, flags: &[&str]) -> Rig {
+    /// A running install whose builds get their tools from here alone, and packages through port 3128.
+    pub fn install(&self, flags: &[&str]) -> Rig {
         let rig = Rig::unstarted();
         let mut up = rig.command(&[&["up", "--allow", "192.168.7.2/32"], flags].concat());
-        Call::ok(up.env("http_proxy", format!("http://{proxy}")).env("no_proxy", "192.168.7.2"));
+        Call::ok(up.env("http_proxy", format!("{URL}:3128")).env("no_proxy", "192.168.7.2"));
         for name in ["nodeUrl", "githubUrl", "npmUrl", "chromeUrl"] {
             rig.ok(&["option", "set", &format!("general.images.{name}={URL}/")]);
         }
