@@ -31,8 +31,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
-    Abilities, BoxId, BoxLabel, Capture, DiskPath, Failure, ForkSafety, OperationId, Room, SnapshotId,
-    SnapshotLabel,
+    Abilities, BoxId, BoxLabel, Capture, DiskPath, Failure, ForkSafety, OperationId, Room,
+    SnapshotId, SnapshotLabel,
 };
 use bb_box_protocol::wire::command::{
     Admission, Boot, HeldCopy, HeldSnapshot, SetAside, Source, StopManner, Survivor,

@@ -33,6 +33,7 @@ impl Still {
                 created_at: now,
                 forked_from: None,
                 image: None,
+                project: None,
             };
             let fingerprints = Fingerprints {
                 machine_id: Some(Digest::of(&name)),
