@@ -41,10 +41,11 @@ fn images_hold_against_agents_crashes_and_upstreams() {
     // No proxy listens, so apt is refused at once. A lookup of its mirror would wait for 20 s.
     cases!(upstream.install(&["--image-archive", &test_image()]);
         an_agent_changes_only_its_own_projects_images,
-        a_crash_keeps_the_old_build_and_leaves_no_box,
         a_box_without_node_gets_it_as_it_joins_bb,
         standard_images_follow_upstream,
         a_standard_build_holds_bbs_host_app,
         a_removed_backend_keeps_no_build,
+        // Last, as it restarts the agent without that proxy.
+        a_crash_keeps_the_old_build_and_leaves_no_box,
     );
 }

@@ -49,4 +49,5 @@ pub fn a_removed_backend_keeps_no_build(rig: &Rig) {
     until_pool_holds(rig, 1);
     rig.ok(&["backend", "remove", "local", "--yes"]);
     assert_eq!(fs::read_dir(rig.pool().join("snapshots")).unwrap().count(), 0);
+    rig.ok(&["backend", "add", "local"]);
 }
