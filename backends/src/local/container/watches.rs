@@ -8,6 +8,8 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 const MOST_PROCESSES: usize = 16;
 const MOST_FILES: usize = 256;
+/// Each copy is one of the agent's own open files, and a box can duplicate its watches at will.
+const MOST_WATCHES: usize = 32;
 
 /// Those of a container's first process and its children.
 pub fn hold(first: u32) -> Vec<OwnedFd> {
@@ -15,7 +17,7 @@ pub fn hold(first: u32) -> Vec<OwnedFd> {
         fs::read_to_string(format!("/proc/{first}/task/{first}/children")).unwrap_or_default();
     let first = first.to_string();
     let processes = [first.as_str()].into_iter().chain(children.split_whitespace());
-    processes.take(MOST_PROCESSES).filter_map(hold_those_of).flatten().collect()
+    processes.take(MOST_PROCESSES).filter_map(hold_those_of).flatten().take(MOST_WATCHES).collect()
 }
 
 fn hold_those_of(pid: &str) -> Option<Vec<OwnedFd>> {
@@ -26,5 +28,5 @@ fn hold_those_of(pid: &str) -> Option<Vec<OwnedFd>> {
         pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok()
     };
     let files = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-    Some(files.take(MOST_FILES).filter_map(copy).collect())
+    Some(files.take(MOST_FILES).filter_map(copy).take(MOST_WATCHES).collect())
 }
