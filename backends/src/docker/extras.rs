@@ -60,8 +60,8 @@ impl Layers {
             })
         };
         let is_gone = |error: &walkdir::Error| {
-            error.depth() > 0
-                && error.io_error().and_then(Errno::from_io_error) == Some(Errno::NOENT)
+            let errno = error.io_error().and_then(Errno::from_io_error);
+            error.depth() > 0 && matches!(errno, Some(Errno::NOENT | Errno::NOTDIR))
         };
         let entries = WalkDir::new(top).into_iter();
         let entries = entries.filter(move |entry| !entry.as_ref().is_err_and(is_gone));
@@ -205,7 +205,7 @@ fn attribute_names(path: &Path) -> Result<Vec<OsString>> {
     };
     let mut list = vec![0u8; ATTRIBUTE_LIMIT];
     let length = match rustix::fs::llistxattr(path, &mut list[..]) {
-        Err(Errno::NOENT) => 0,
+        Err(Errno::NOENT | Errno::NOTDIR) => 0,
         other => other?,
     };
     let names = list[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty());
