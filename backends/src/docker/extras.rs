@@ -22,6 +22,8 @@ const MARK: &[u8] = b".wh.";
 /// Hides all else in its folder.
 const FOLDER_MARK: &str = ".wh..wh..opq";
 const OVERLAY: &str = "trusted.overlay.";
+/// The copy recurses, and a box must not be able to overflow the agent's stack.
+const DEPTH_LIMIT: usize = 200;
 
 /// The folders of a container's overlay, from its own down.
 #[derive(Clone)]
@@ -107,6 +109,7 @@ impl Wanted {
 struct Copier {
     /// The first copy of each file that has several names.
     linked: HashMap<(u64, u64), PathBuf>,
+    depth: usize,
 }
 
 impl Copier {
@@ -122,6 +125,7 @@ impl Copier {
             "overlayfs has the data of {name:?} elsewhere"
         );
         if kind.is_dir() {
+            ensure!(self.depth <= DEPTH_LIMIT, "{name:?} is over {DEPTH_LIMIT} folders deep");
             fs::create_dir_all(to)?;
             let mut names: Vec<_> = wanted.below.keys().cloned().collect();
             for (folder, _) in seen.iter().filter(|_| wanted.is_whole) {
@@ -131,11 +135,13 @@ impl Copier {
             }
             names.sort();
             names.dedup();
+            self.depth += 1;
             for name in names {
                 let places: Vec<_> = seen.iter().map(|(folder, _)| folder.join(&name)).collect();
                 let below = wanted.below.get(&name).filter(|_| !wanted.is_whole);
                 self.copy(&places, &to.join(&name), below.unwrap_or(wanted))?;
             }
+            self.depth -= 1;
         } else if let Some(first) = self.linked.get(&(file.dev(), file.ino())) {
             return Ok(fs::hard_link(first, to)?);
         } else if kind.is_file() {
