@@ -41,7 +41,7 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
         Upkeep::MakeRoom(id) => {
             let snapshot = facts.snapshot(id.as_str())?;
             let pressure = room::pressure(&facts.offer.room, &facts.config)
-                .filter(|_| room::gives_way(snapshot));
+                .filter(|_| room::gives_way(snapshot) && !facts.in_use.contains(id));
             pressure.map(|how| {
                 delete(snapshot, format!("an agent took it, nobody kept it, and the storage {how}"))
             })
@@ -71,6 +71,7 @@ mod tests {
         assert!(!goes(|facts| facts.offer.room.used.0 = 0));
         assert!(!goes(|facts| facts.snapshots[0].label.taker = Taker::Person));
         assert!(!goes(|facts| facts.snapshots[0].label.undo = true));
+        assert!(!goes(|facts| facts.in_use = vec![facts.snapshots[0].id().clone()]));
         assert!(!goes(|facts| facts.snapshots[0].label.kept_until = Some(facts.now.date())));
     }
 

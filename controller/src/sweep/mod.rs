@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bb_box_protocol::api::{BoxRef, Change, OperationRequest, Upkeep};
-use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, Owner};
+use bb_box_protocol::model::{BackendId, BoxId, Failure, HostName, Owner, SnapshotId};
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, OutsideRollback, Unreadable};
 use jiff::{SignedDuration, Timestamp};
@@ -159,7 +159,8 @@ impl Controller {
         due.extend(unwanted.into_iter().map(|id| (id, Upkeep::DropSpare)));
         let is_pressed = may_make_room && rules::pressure(&offer.room, &config).is_some();
         let gives_way = if is_pressed {
-            self.database.read(|records| oldest_to_give_way(&offer, records))?
+            self.database
+                .read(|records| oldest_to_give_way(&offer, &self.checkpoints.held(), records))?
         } else {
             None
         };
@@ -234,7 +235,11 @@ impl Controller {
     }
 }
 
-fn oldest_to_give_way(offer: &Offer, records: &Records) -> Result<Option<SnapshotRecord>> {
+fn oldest_to_give_way(
+    offer: &Offer,
+    in_use: &[SnapshotId],
+    records: &Records,
+) -> Result<Option<SnapshotRecord>> {
     let mut snapshots = Vec::new();
     for record in
         records.boxes_on(&offer.host)?.iter().filter(|record| record.backend == offer.backend)
@@ -243,7 +248,7 @@ fn oldest_to_give_way(offer: &Offer, records: &Records) -> Result<Option<Snapsho
     }
     Ok(snapshots
         .into_iter()
-        .filter(rules::gives_way)
+        .filter(|snapshot| rules::gives_way(snapshot) && !in_use.contains(snapshot.id()))
         .min_by_key(|snapshot| snapshot.label.taken_at))
 }
 
