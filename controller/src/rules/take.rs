@@ -9,6 +9,7 @@ use crate::config::PER_BOX;
 use crate::records::SnapshotRecord;
 
 const CHECKPOINTS_PER_TAKER: usize = 3;
+const HELD_PER_AGENT: usize = 16;
 
 pub fn plan_take(facts: &Facts, request: &TakeRequest) -> Result<TakePlan, Failure> {
     plan_take_sparing(facts, request, None)
@@ -24,6 +25,9 @@ pub fn plan_take_sparing(
     require_guest(subject)?;
     let memory = holds_memory(facts, request)?;
     facts.obstacles.take.clone().map_or(Ok(()), Err)?;
+    if request.checkpoint {
+        require_few_held(facts)?;
+    }
     let replaces =
         if request.checkpoint { older_checkpoints(facts, spared) } else { make_place(facts)? };
     require_room(facts, memory, "Leave out --memory.")?;
@@ -67,6 +71,23 @@ fn holds_memory(facts: &Facts, request: &TakeRequest) -> Result<bool, Failure> {
         )),
         None => Ok(request.memory),
     }
+}
+
+/// A held checkpoint is not replaced and counts towards no other limit.
+fn require_few_held(facts: &Facts) -> Result<(), Failure> {
+    let held = facts.snapshots.iter().filter(|snapshot| {
+        agent::is_callers(facts, snapshot) && facts.in_use.contains(snapshot.id())
+    });
+    if held.count() < HELD_PER_AGENT {
+        return Ok(());
+    }
+    Err(Failure::later(
+        format!(
+            "{HELD_PER_AGENT} commands with a checkpoint still run in {}",
+            facts.subject.label.name
+        ),
+        "Wait for one to end, or end it.",
+    ))
 }
 
 /// The taker's oldest that make room for one more, but never a kept one. One in use goes at a later take.
@@ -174,6 +195,22 @@ mod tests {
         assert!(
             plan(Taking::WhileStopped, BoxState::Ready).unwrap_err().next.contains("bb-box stop")
         );
+    }
+
+    #[test]
+    fn an_agent_holds_only_so_many_checkpoints() {
+        let mut facts = facts();
+        facts.caller = crate::Caller::Agent("work".parse().unwrap());
+        for number in 0..HELD_PER_AGENT {
+            let mut held = snapshot(&format!("c{number}"));
+            (held.label.checkpoint, held.label.taker) = (true, facts.caller.taker());
+            facts.in_use.push(held.id().clone());
+            facts.snapshots.push(held);
+        }
+        let request = TakeRequest { checkpoint: true, ..Default::default() };
+        assert!(plan_take(&facts, &request).unwrap_err().message.contains("still run"));
+        facts.in_use.clear();
+        assert!(plan_take(&facts, &request).is_ok());
     }
 
     #[test]
