@@ -142,9 +142,7 @@ impl Guests for Local {
                 let id = id.clone();
                 self.with_storage(move |storage| {
                     storage.flush()?;
-                    // Its last figure will do, as when the pool is full.
-                    storage.measure_if_due(&id, Occasion::Turn).ok();
-                    Ok(())
+                    storage.disk(&id).map(|disk| storage.measure_if_stopped(&disk))
                 })
                 .await
             }

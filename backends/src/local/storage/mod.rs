@@ -96,6 +96,7 @@ impl Storage {
         let seats =
             storage.disks()?.0.into_iter().map(|disk| (disk.facts.label.id, disk.facts.seat));
         storage.seats.lock().extend(seats);
+        storage.find_unmeasured()?;
         // What an agent that died had made is about to be reported as there.
         storage.commit()?;
         Ok(storage)

@@ -83,10 +83,14 @@ impl Quotas {
     /// The kernel leaves a deleted subvolume's group behind. Only for the agent's own filesystem.
     pub fn drop_unused_groups(&self, filesystem: &Path) -> Result<()> {
         let number = |path: &PathBuf| path.file_name()?.to_str()?.strip_prefix("0_")?.parse().ok();
-        for group in list(&self.folder)?.iter().filter_map(number) {
-            if self.read(group, "referenced").is_ok_and(|bytes| bytes == 0)
-                && !tree_search::subvolume_exists(filesystem, group)?
-            {
+        let mut empty: Vec<_> = list(&self.folder)?.iter().filter_map(number).collect();
+        empty.retain(|group| self.read(*group, "referenced").is_ok_and(|bytes| bytes == 0));
+        if !empty.is_empty() {
+            // A new subvolume gets its group first, and exists by the end of that transaction.
+            btrfs::commit(filesystem)?;
+        }
+        for group in empty {
+            if !tree_search::subvolume_exists(filesystem, group)? {
                 btrfs::drop_quota_group(filesystem, group)?;
             }
         }

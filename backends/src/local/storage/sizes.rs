@@ -4,7 +4,7 @@
 //! deletes while a snapshot holds that. So its size is its last measure, plus what it has been charged
 //! since. The kernel's limit is set to match, and running boxes are measured again in the background.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::quota::{Mode, Quotas};
 use super::{
-    Disk, ROOT, Storage, btrfs, make_folder, read_attribute, remove_labelled, tree_search,
+    Disk, ROOT, Storage, btrfs, list, make_folder, read_attribute, remove_labelled, tree_search,
     write_attribute,
 };
 
@@ -25,6 +25,8 @@ const ATTRIBUTE: &str = "user.bb-box.measure";
 /// With less room left, a box is measured before each command, so it finds what the last one freed.
 const NEARLY_FULL: Bytes = Bytes::mib(256);
 const LEAST_DRIFT: Bytes = Bytes::mib(16);
+/// A measure that takes no longer can be repeated at any time.
+const QUICK: Duration = Duration::from_millis(200);
 /// A box that changes is measured this often, and sooner as it fills.
 const USUAL_PAUSE: Duration = Duration::from_secs(60);
 /// Many snapshots, such as checkpoints, are gone again by then.
@@ -57,19 +59,14 @@ pub enum Occasion {
 
 #[derive(Default)]
 pub struct Sizes {
-    /// Keeps a limit from being set by a size that has just changed.
-    limiting: Mutex<()>,
+    /// The boxes whose limit has slack. It is locked while any limit is set.
+    booting: Mutex<HashSet<BoxId>>,
     /// The folders of snapshots whose size is inherited, oldest first.
     unmeasured: Mutex<Vec<(Instant, PathBuf)>>,
-    pace: Mutex<Pace>,
-}
-
-#[derive(Default)]
-struct Pace {
     /// The pool's newest transaction, and when it was first seen.
-    transaction: Option<(u64, Instant)>,
+    newest: Mutex<Option<(u64, Instant)>>,
     /// When each running box was last measured, and how long that took.
-    measured: HashMap<BoxId, (Instant, Duration)>,
+    measured: Mutex<HashMap<BoxId, (Instant, Duration)>>,
 }
 
 impl Storage {
@@ -125,7 +122,25 @@ impl Storage {
     }
 
     pub fn size_of(&self, disk: &Disk) -> Option<Bytes> {
+        self.measure_if_stopped(disk);
         self.size_in(&disk.folder)
+    }
+
+    /// Nothing else looks after a stopped box. If this fails, as in a full pool, its last size will do.
+    pub fn measure_if_stopped(&self, disk: &Disk) {
+        if disk.was_powered_off() {
+            self.measure_if_due(&disk.facts.label.id, Occasion::Turn).ok();
+        }
+    }
+
+    /// Finds the snapshots that an earlier agent did not get to.
+    pub(super) fn find_unmeasured(&self) -> Result<()> {
+        let is_inherited = |folder: &PathBuf| {
+            matches!(read_attribute(folder, ATTRIBUTE), Ok(Some(Measure { transaction: 0, .. })))
+        };
+        let found = list(&self.pool.join("snapshots"))?.into_iter().filter(is_inherited);
+        self.sizes.unmeasured.lock().extend(found.map(|folder| (Instant::now(), folder)));
+        Ok(())
     }
 
     /// Copies a subvolume from one labelled folder to another, with its size.
@@ -143,8 +158,17 @@ impl Storage {
 
     /// A new subvolume has no limit of its own, so this runs at each start.
     pub fn limit(&self, id: &BoxId, slack: Option<Bytes>) -> Result<()> {
+        let mut booting = self.sizes.booting.lock();
+        if slack.is_some() {
+            booting.insert(id.clone());
+        } else {
+            booting.remove(id);
+        }
+        self.set_limit(id, slack)
+    }
+
+    fn set_limit(&self, id: &BoxId, slack: Option<Bytes>) -> Result<()> {
         let Some(quotas) = &self.quotas else { return Ok(()) };
-        let _alone = self.sizes.limiting.lock();
         let disk = self.disk(id)?;
         let Measure { held, charged, .. } = self.last_measure(quotas, &disk.folder)?;
         let mut most = disk.facts.label.size.disk().0.saturating_add(charged).saturating_sub(held);
@@ -154,57 +178,63 @@ impl Storage {
         btrfs::limit(&disk.root, Bytes(most.max(1))).context("cannot set the box's disk limit")
     }
 
-    /// Gives a box the room back of what it deleted while a snapshot holds it. Returns whether it was due.
-    pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<bool> {
-        let Some(quotas) = self.simple_quotas() else { return Ok(false) };
-        let disk = self.disk(id)?;
+    /// Gives a box the room back of what it deleted while a snapshot holds it.
+    pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<()> {
+        let Some(quotas) = self.simple_quotas() else { return Ok(()) };
+        // A large box is measured for a tenth of the time at most.
+        let rests = |(at, took): &(Instant, Duration)| *took > QUICK && at.elapsed() < *took * 10;
+        if self.sizes.measured.lock().get(id).is_some_and(rests) {
+            return Ok(());
+        }
+        let (began, disk) = (Instant::now(), self.disk(id)?);
         let last = self.last_measure(quotas, &disk.folder)?;
         let charged = quotas.charged(&disk.root)? + quotas.reserved(&disk.root)?;
         let room_beside = |held| disk.facts.label.size.disk().0.saturating_sub(held);
         let is_nearly_full =
             room_beside(last.held_when_charged(charged).max(last.held)) < NEARLY_FULL.0;
         // Deleting a snapshot lowers the charge too, and the box must not gain by that.
-        let has_drifted =
-            charged.abs_diff(last.charged) > (room_beside(last.held) / 4).max(LEAST_DRIFT.0);
+        let drift = charged.abs_diff(last.charged);
         let is_due = match occasion {
             Occasion::Command if !is_nearly_full => false,
-            Occasion::Look if !is_nearly_full => has_drifted,
-            _ => has_drifted || tree_search::has_changed_since(&disk.root, last.transaction)?,
+            Occasion::Look if !is_nearly_full => drift > room_beside(last.held) / 4,
+            _ => {
+                drift > LEAST_DRIFT.0
+                    || tree_search::has_changed_since(&disk.root, last.transaction)?
+            }
         };
-        if is_due {
-            self.measure_in_use(quotas, &disk.folder)?;
-            self.limit(id, None)?;
+        if !is_due {
+            return Ok(());
         }
-        Ok(is_due)
+        self.measure_in_use(quotas, &disk.folder)?;
+        self.sizes.measured.lock().insert(id.clone(), (Instant::now(), began.elapsed()));
+        let booting = self.sizes.booting.lock();
+        if booting.contains(id) { Ok(()) } else { self.set_limit(id, None) }
     }
 
-    /// Keeps the limits of the running boxes true. Measuring takes a tenth of the time at most.
+    /// Keeps the limits of the running boxes true.
     pub fn tend_limits(&self, running: impl FnOnce() -> Vec<BoxId>) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return self.mend_quotas() };
-        let mut pace = self.sizes.pace.lock();
-        let newest = btrfs::newest_transaction(&self.pool)?;
-        pace.transaction.take_if(|(seen, _)| *seen != newest);
-        let (_, since) = *pace.transaction.get_or_insert((newest, Instant::now()));
-        if since.elapsed() > TRANSACTION_LIFE + USUAL_PAUSE {
+        if self.is_quiet()? {
             return Ok(());
         }
         let running = running();
-        pace.measured.retain(|id, _| running.contains(id));
+        self.sizes.measured.lock().retain(|id, _| running.contains(id));
         for id in &running {
-            let began = Instant::now();
-            let (at, took) = pace.measured.entry(id.clone()).or_insert((began, Duration::ZERO));
-            let occasion = match at.elapsed() {
-                pause if pause < *took * 10 => continue,
-                pause if pause < USUAL_PAUSE => Occasion::Look,
-                _ => Occasion::Turn,
-            };
+            let first_seen = (Instant::now(), Duration::ZERO);
+            let (at, _) = *self.sizes.measured.lock().entry(id.clone()).or_insert(first_seen);
+            let occasion = if at.elapsed() < USUAL_PAUSE { Occasion::Look } else { Occasion::Turn };
             // It fails for a box that has just been released.
-            if self.measure_if_due(id, occasion).unwrap_or(false) {
-                (*at, *took) = (Instant::now(), began.elapsed());
-            }
+            self.measure_if_due(id, occasion).ok();
         }
         self.measure_a_snapshot(quotas);
         Ok(())
+    }
+
+    /// Whether every box has had its turn since the pool last changed.
+    fn is_quiet(&self) -> Result<bool> {
+        let (now, mut newest) = (btrfs::newest_transaction(&self.pool)?, self.sizes.newest.lock());
+        newest.take_if(|(seen, _)| *seen != now);
+        Ok(newest.get_or_insert((now, Instant::now())).1.elapsed() > TRANSACTION_LIFE + USUAL_PAUSE)
     }
 
     fn measure_a_snapshot(&self, quotas: &Quotas) {

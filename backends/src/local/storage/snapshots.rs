@@ -86,6 +86,7 @@ impl Storage {
             self.commit()?;
         } else {
             let disk = self.disk(&label.source.id)?;
+            self.measure_if_stopped(&disk);
             make_folder(&folder)?;
             write_label(&folder, &SnapshotFacts { label, capture })?;
             self.copy(&disk.folder, &folder, btrfs::Access::ReadOnly)?;
