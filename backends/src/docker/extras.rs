@@ -37,8 +37,10 @@ impl Layers {
         Some(Self(all.map(PathBuf::from).collect()))
     }
 
+    /// The box may be running, and can then mislead the search. So an error is only a reason to look
+    /// again while it is paused.
     pub fn have_extras(&self) -> Result<bool> {
-        Ok(self.find()?.next().transpose()?.is_some())
+        Ok(self.find()?.next().is_some())
     }
 
     /// Each path, and whether all below it is lost too. A file that goes meanwhile is passed over.
@@ -65,7 +67,7 @@ impl Layers {
             let errno = error.io_error().and_then(Errno::from_io_error);
             error.depth() > 0 && matches!(errno, Some(Errno::NOENT | Errno::NOTDIR))
         };
-        let entries = WalkDir::new(top).into_iter();
+        let entries = WalkDir::new(top).same_file_system(true).into_iter();
         let entries = entries.filter(move |entry| !entry.as_ref().is_err_and(is_gone));
         let found = entries.map(move |entry| judge(entry?));
         Ok(found.filter(|paths| !paths.as_ref().is_ok_and(Vec::is_empty)))
