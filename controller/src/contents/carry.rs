@@ -7,6 +7,7 @@
 //! An agent may leave nothing that outlives its boxes. So what it brings is forked at once into a box of
 //! its thread, taken again there, and deleted.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -22,6 +23,7 @@ use bb_box_protocol::model::{
 use bb_box_protocol::wire::contents::{Arrival, Departure, PIECE, Piece, Task};
 use bb_box_protocol::wire::frame;
 use jiff::SignedDuration;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Answer;
@@ -105,6 +107,30 @@ impl Receiver {
     }
 }
 
+/// The threads whose agent is bringing a snapshot. No rule counts one that is still on its way.
+#[derive(Default)]
+pub struct Arrivals(Mutex<BTreeSet<ThreadName>>);
+
+struct Arriving<'a>(&'a Arrivals, ThreadName);
+
+impl Arrivals {
+    fn begin(&self, caller: &Caller) -> Result<Option<Arriving<'_>>, Failure> {
+        match caller.thread() {
+            Some(thread) if !self.0.lock().insert(thread.clone()) => Err(Failure::later(
+                format!("another import or move of the thread {thread} is under way"),
+                "Try again when it has ended.",
+            )),
+            thread => Ok(thread.map(|thread| Arriving(self, thread.clone()))),
+        }
+    }
+}
+
+impl Drop for Arriving<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
+}
+
 impl Controller {
     pub async fn export_snapshot(&self, caller: &Caller, call: ExportSnapshot) -> Result<Answer> {
         let (host, facts) = self.facts_for_reading(caller, &call.r#box, &call.snapshot).await?;
@@ -130,6 +156,7 @@ impl Controller {
         to: Destination,
         mut upload: impl AsyncRead + Unpin + Send,
     ) -> Result<SnapshotView> {
+        let _arriving = self.arrivals.begin(caller)?;
         let mut opening = [0; export::OPENING];
         upload.read_exact(&mut opening).await.map_err(|_| export::not_an_export())?;
         let mut content = vec![0; Manifest::length(opening)?];
@@ -152,6 +179,7 @@ impl Controller {
         call: MoveSnapshot,
     ) -> Result<SnapshotView> {
         let caller = &caller;
+        let _arriving = self.arrivals.begin(caller)?;
         let copy = || self.copy_to_host(caller, &call);
         let (original, copy) = self.hosts.across_restarts(copy, |_, _| false).await?;
         let copy = self.hand_over(caller, copy, call.to.name.clone()).await?;
@@ -361,5 +389,21 @@ impl Controller {
             )?;
             Ok(self.snapshot_view(&snapshot, &source))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_brings_one_snapshot_at_a_time() {
+        let arrivals = Arrivals::default();
+        let [one, other] = ["one", "other"].map(|name| Caller::Agent(name.parse().unwrap()));
+        let first = arrivals.begin(&one).unwrap();
+        assert!(arrivals.begin(&one).is_err());
+        assert!(arrivals.begin(&other).is_ok() && arrivals.begin(&Caller::Person).is_ok());
+        drop(first);
+        assert!(arrivals.begin(&one).is_ok());
     }
 }

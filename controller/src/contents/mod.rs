@@ -15,6 +15,7 @@ use bb_box_protocol::wire::contents::{PATH_LIMIT, Piece, Side, Sides, Task};
 use bb_box_protocol::wire::frame::{self, Duplex};
 use tokio::io::AsyncRead;
 
+pub use self::carry::Arrivals;
 use crate::hosts::{Host, silent};
 use crate::sagas::wrong_answer;
 use crate::{Caller, Controller, rules};

@@ -31,7 +31,8 @@ pub fn plan_upkeep(facts: &Facts, task: &Upkeep) -> Result<Plan, Failure> {
                 .kept_until
                 .filter(|_| edit::has_expired(snapshot, facts.now.timestamp()));
             let left = || {
-                contents::is_left_by_agent(snapshot, facts.now.timestamp())
+                let is_released = facts.subject.state == BoxState::Released;
+                (is_released && contents::is_left_by_agent(snapshot, facts.now.timestamp()))
                     .then(|| "an agent brought it a day ago, and nobody kept it".to_owned())
             };
             last.map(|last| format!("its keep ended on {last}"))
@@ -77,16 +78,19 @@ mod tests {
 
     #[test]
     fn what_an_agent_brought_goes_after_a_day() {
-        let goes = |taker, hours, taken_before| {
+        let goes_from = |state, taker, hours, taken_before| {
             let (mut facts, hour) = (facts(), jiff::SignedDuration::from_hours(1));
-            facts.snapshots = vec![snapshot("a")];
+            (facts.snapshots, facts.subject.state) = (vec![snapshot("a")], state);
             let label = &mut facts.snapshots[0].label;
             label.source.created_at = facts.now.timestamp() - hour * hours;
             (label.taker, label.taken_at) = (taker, label.source.created_at - hour * taken_before);
             plan_upkeep(&facts, &Upkeep::Expire(facts.snapshots[0].id().clone())).is_ok()
         };
         let agent = || Taker::Agent("work".parse().unwrap());
+        let goes = |taker, hours, before| goes_from(BoxState::Released, taker, hours, before);
         assert!(goes(agent(), 25, 1));
+        // A live box's snapshot looks older than its box only after the clock has stepped back.
+        assert!(!goes_from(BoxState::Ready, agent(), 25, 1));
         assert!(!goes(agent(), 23, 1) && !goes(agent(), 25, -1) && !goes(Taker::Person, 25, 1));
     }
 
