@@ -132,6 +132,11 @@ pub const NIGHTLY_IMAGES: Setting = setting(
     Shape::Switch(false),
     "Whether the controller refreshes stale images each night, at 03:00.",
 );
+pub const FIRST_STANDARD_BUILD: Setting = setting(
+    "general.firstStandardBuild",
+    Shape::Switch(true),
+    "Whether a standard build, with its downloads, follows a backend's first box unasked.",
+);
 pub const NODE_URL: Setting = setting(
     "general.images.nodeUrl",
     Shape::Url("https://nodejs.org/dist"),
@@ -220,6 +225,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting<'static>> {
             ENROL,
             THREAD_GRACE,
             NIGHTLY_IMAGES,
+            FIRST_STANDARD_BUILD,
             NODE_URL,
             GITHUB_URL,
             NPM_URL,

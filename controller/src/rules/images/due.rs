@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::stale::Staleness;
 use super::{Shelf, days};
+use crate::config::FIRST_STANDARD_BUILD;
 use crate::records::Slot;
 
 const BAKED_IF_USED_TWICE_IN: SignedDuration = days(14);
@@ -39,7 +40,9 @@ impl Shelf<'_> {
         let uses = slot.iter().flat_map(|slot| &slot.uses).filter(is_recent).count();
         let is_wanted = match self.config.images.get(image).map(|own| own.bake) {
             None if self.is_lowest(image, kind) => {
-                uses > 0 && self.offer.base_image.as_ref().is_some_and(|base| base.is_ours)
+                uses > 0
+                    && self.config.get(&FIRST_STANDARD_BUILD, "")
+                    && self.offer.base_image.as_ref().is_some_and(|base| base.is_ours)
             }
             None => uses > 0,
             Some(Bake::Always) => true,

@@ -186,6 +186,10 @@ fn only_our_own_base_gets_its_tools_unasked_and_a_layered_kind_follows_it() {
     world.used("standard", "linux-desktop", &[0]);
     assert_eq!(world.due().unwrap(), "standard linux-desktop");
     world.offer.base_image.as_mut().unwrap().is_ours = true;
+    let off = Config::example(&[("general.firstStandardBuild", "false")]);
+    let usual = std::mem::replace(&mut world.config, off);
+    assert_eq!(world.due().unwrap(), "standard linux-desktop");
+    world.config = usual;
     assert_eq!(world.due().unwrap(), "standard linux");
     let lowest = world.built("standard", 0).clone();
     let recipe = world.shelf().recipe(&name("standard"), "linux-desktop").unwrap();
