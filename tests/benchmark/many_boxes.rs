@@ -49,14 +49,15 @@ pub fn measure(rounds: usize) {
 }
 
 fn time_jobs(rig: &Rig, name: &str, rounds: usize) -> [Spread; 5] {
+    let first_command = |name| rig.ok(&["run", name, "--", "true"]);
     let mut times = [const { Vec::new() }; 5];
     for _ in 0..rounds {
-        times[0].push(timed(|| rig.ok(&["run", name, "--", "true"])));
+        times[0].push(timed(|| first_command(name)));
         rig.shell(name, WRITE_WORK);
         times[1].push(timed(|| rig.take(name, "timed")));
-        times[2].push(timed(|| rig.restore(name, "timed")));
+        times[2].push(timed(|| (rig.restore(name, "timed"), first_command(name))));
         rig.shell(name, AWAIT_BOOT);
-        times[3].push(timed(|| rig.fork(name, "timed", "fork")));
+        times[3].push(timed(|| (rig.fork(name, "timed", "fork"), first_command("fork"))));
         rig.shell("fork", AWAIT_BOOT);
         times[4].push(timed(|| rig.release("fork")));
         rig.delete(name, "timed");

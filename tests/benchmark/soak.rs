@@ -71,7 +71,10 @@ pub fn measure() {
     (0..WARM_CYCLES).for_each(|_| cycle(&rig));
     let before = holdings(&rig);
     (0..OPERATIONS / OPERATIONS_A_CYCLE).for_each(|_| cycle(&rig));
-    println!("| | Before | After {OPERATIONS} operations |\n|---|--:|--:|");
+    println!(
+        "| | After {} operations | After {OPERATIONS} more |\n|---|--:|--:|",
+        WARM_CYCLES * OPERATIONS_A_CYCLE
+    );
     for ((name, before), (_, after)) in before.iter().zip(holdings(&rig)) {
         let rounded = |figure: f64| (figure * 10.0).round() / 10.0;
         println!("| {name} | {} | {} |", rounded(*before), rounded(after));

@@ -102,7 +102,12 @@ pub fn compare(name: &str, rounds: usize) {
         });
     }
     row("run, 1 GB of output", rounds, 2, &|carrier| {
-        time(carrier.exec(name, &["cat", "/home/box/large"]))
+        let mut cat = carrier.exec(name, &["cat", "/home/box/large"]);
+        timed(|| {
+            let mut cat = cat.stdout(Stdio::piped()).spawn().unwrap();
+            let count = Call::ok(Command::new("wc").arg("-c").stdin(cat.stdout.take().unwrap()));
+            assert!(cat.wait().unwrap().success() && count == "1000000000");
+        })
     });
     row("run, 1 GB of input", rounds, 2, &|carrier| {
         let mut counting = carrier.exec(name, &["bash", "-c", "(($(wc -c) == 1000000000))"]);

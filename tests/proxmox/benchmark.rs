@@ -94,8 +94,7 @@ fn covered(mut spans: Vec<(Instant, Instant)>, began: Instant, ended: Instant) -
     sum
 }
 
-/// The node's time is that of its tasks, its answers and the start of its tools. Ours is the rest of a
-/// whole CLI call, with all that our guest program does.
+/// Ours is all of a whole CLI call but the node's tasks.
 fn operations() {
     let site = Site::with(LXC, &[]);
     let name = {
@@ -134,13 +133,15 @@ fn operations() {
             let nodes = covered(busy.iter().map(span).collect(), began, ended);
             let calls = busy.iter().filter(|busy| matches!(busy, Busy::Answer(..))).count();
             let tools = busy.iter().filter(|busy| matches!(busy, Busy::Tool(..))).count();
-            rows.push((ended - began - nodes, nodes, calls, tools));
+            let tasks = busy.iter().filter(|busy| matches!(busy, Busy::Task(..)));
+            let tasks = covered(tasks.map(span).collect(), began, ended);
+            rows.push((ended - began - tasks, nodes - tasks, calls, tools));
         }
         site.ok(&["release", "cub"]);
     }
     println!("The median of {ROUNDS}. The target for our own time is under {TARGET:?}.\n");
     println!(
-        "| Operation | Ours | The stand-in's | API calls | Tools run |\n|---|--:|--:|--:|--:|"
+        "| Operation | Beyond the node's tasks | Of that, the stand-in's answers and tools | API calls | Tools run |\n|---|--:|--:|--:|--:|"
     );
     for ((name, _), rows) in jobs.into_iter().zip(rows) {
         let (ours, nodes, calls, tools) = median(rows);
