@@ -69,6 +69,12 @@ mod tests {
 
     use super::*;
 
+    /// Subcommands get their arguments only when they are used. `build` would also rename them.
+    fn with_arguments(mut command: clap::Command) -> clap::Command {
+        command.render_usage();
+        command.mut_subcommands(with_arguments)
+    }
+
     #[test]
     fn the_reference_is_current() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md");
@@ -76,7 +82,14 @@ mod tests {
             .title("Command reference".to_owned())
             .show_footer(false)
             .show_table_of_contents(false);
-        let generated = clap_markdown::help_markdown_custom::<Cli>(&options);
+        let command = <Cli as clap::CommandFactory>::command()
+            .disable_help_flag(true)
+            .disable_help_subcommand(true)
+            .disable_version_flag(true)
+            .mut_arg("json", |json| json.global(false));
+        let generated =
+            clap_markdown::help_markdown_command_custom(&with_arguments(command), &options)
+                .replace("\n\n  Default value: `false`", "");
         if env::var_os("UPDATE_DOCS").is_some() {
             fs::write(path, &generated).unwrap();
         }

@@ -34,7 +34,7 @@ pub struct ImageArchive {
     pub key: String,
 }
 
-/// The settings that `up` takes. Each lasts until it is given again.
+// The settings that `up` takes. Each lasts until it is given again.
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct SettingsChange {
     /// Run no boxes on this machine itself, only on backends that you add. First start only.

@@ -42,6 +42,7 @@ impl Enrol {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Plugin {
     /// Print the tools and the commands that the plugin registers.
     Describe,
@@ -134,7 +135,8 @@ fn callers_files(words: &[String]) -> Result<Vec<CallersFile>> {
 type LocalPath = (String, bool, String);
 
 fn local_paths(words: &[String]) -> Result<Vec<LocalPath>> {
-    let root = crate::Cli::command();
+    let mut root = crate::Cli::command();
+    root.build();
     let line = std::iter::once("bb-box").chain(words.iter().map(String::as_str));
     // The real run then prints the help or the mistake, and does nothing else.
     let Ok(matches) = root.clone().try_get_matches_from(line) else { return Ok(Vec::new()) };

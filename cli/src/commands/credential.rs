@@ -6,6 +6,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Credential {
     /// Print a new credential with the rights of a thread's agent. It is shown only once.
     Issue {

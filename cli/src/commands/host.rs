@@ -11,6 +11,7 @@ use crate::ui::{self, Ui};
 const DEFAULT_PORT: u16 = 7436;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Host {
     /// Print a token with which one host can join, once.
     ///

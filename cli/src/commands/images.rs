@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Images {
     /// List each image on each backend, with its build and what is in it.
     List {

@@ -11,6 +11,7 @@ pub struct Machines {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// The same as `acquire`.
     Add(acquire::Acquire),

@@ -32,7 +32,9 @@ use clap::Subcommand;
 use crate::client::Client;
 use crate::ui::Ui;
 
+// Building only the chosen command's arguments spares each call a millisecond.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start the controller and the local agent, and set up whatever is missing. Safe to repeat.
     ///

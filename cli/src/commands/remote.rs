@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Remote {
     /// Print a token for `bb-box login`. By default it has all of your rights, until you remove it.
     Add {

@@ -12,6 +12,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Secret {
     /// Set a secret. Its value comes from stdin, a prompt or a file, and is never an argument.
     ///

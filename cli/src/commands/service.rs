@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Service {
     /// Have systemd run this home's controller and agent, now and at each boot. No box stops.
     ///

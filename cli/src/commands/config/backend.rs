@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Backend {
     /// List the backends in use. One that a host has of its own is added by itself, unless it was removed.
     List,
@@ -56,6 +57,7 @@ pub enum Backend {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum OnHost {
     /// Run the backend on one more host.
     Add {

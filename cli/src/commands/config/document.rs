@@ -12,6 +12,7 @@ use crate::ui::Ui;
 const FILE_LIMIT: u64 = 2 << 20;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Config {
     /// Print the whole configuration as JSON.
     Show,

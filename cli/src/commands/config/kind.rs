@@ -8,6 +8,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Kind {
     /// Change a kind's sizes and spares.
     Set(Set),

@@ -7,6 +7,7 @@ use crate::client::Client;
 use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Options {
     /// List every option with its value.
     List,

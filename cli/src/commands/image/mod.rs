@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Image {
     /// Draft an image's script from a project's files, or from what a box has beyond its image.
     ///

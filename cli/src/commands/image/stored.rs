@@ -18,6 +18,7 @@ use crate::project;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Stored {
     /// Store a copy of a script as an image, or change one. New boxes of its projects start with it.
     ///

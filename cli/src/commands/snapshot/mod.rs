@@ -17,6 +17,7 @@ use crate::client::Client;
 use crate::ui::{self, Ui};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Snapshot {
     /// Save a box's disk as it is now. The box keeps running.
     Take(take::Take),
