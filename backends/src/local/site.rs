@@ -23,6 +23,7 @@ use anyhow::{Context, Result};
 use bb_box_protocol::host::home::{create_private_folder, if_present, write_private};
 use bb_box_protocol::model::{Failure, InstallId};
 use ipnet::Ipv4Net;
+use nix::libc;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
@@ -103,6 +104,7 @@ impl Site {
         if_present(fs::remove_file(site.folder.join(STATE_LINK)))?;
         std::os::unix::fs::symlink(state, site.folder.join(STATE_LINK))?;
         write_private(&site.guest_program(), guest_program)?;
+        page_out(guest_program);
         fs::set_permissions(site.guest_program(), fs::Permissions::from_mode(0o755))?;
         Ok(site)
     }
@@ -121,6 +123,16 @@ impl Site {
 
     pub fn containers(&self) -> PathBuf {
         containers_of(&self.install)
+    }
+}
+
+/// The guest program is a sixth of an idle agent's memory, and is not read again.
+#[expect(unsafe_code, reason = "advice on memory has no safe wrapper")]
+fn page_out(bytes: &[u8]) {
+    const LARGEST_PAGE: usize = 64 << 10;
+    if let Some(pages) = bytes.get(bytes.as_ptr().align_offset(LARGEST_PAGE)..) {
+        // SAFETY: this advice changes no content. A page that is read again comes back.
+        unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), pages.len(), libc::MADV_PAGEOUT) };
     }
 }
 
