@@ -25,6 +25,11 @@ pub fn place(root: &Root, account: &Account, secrets: &BTreeMap<SecretName, Secr
     secrets.iter().try_for_each(|(name, value)| root.write(file_of(name), value.expose(), style))
 }
 
+/// Saved memory may hold secrets that have been removed since.
+pub fn forget(root: &Root) -> Result<()> {
+    root.remove([FOLDER])
+}
+
 pub fn variables(root: &Root) -> Vec<(String, String)> {
     let variable = |path: PathBuf| {
         let name: SecretName = path.file_name()?.to_str()?.parse().ok()?;

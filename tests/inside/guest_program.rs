@@ -231,8 +231,12 @@ async fn after_a_memory_restore_the_clock_is_set_before_all_else() {
 
     guest.wrapper = vec!["strace", "-f", "-o", "/trace", "-e", "clock_settime,flock,sethostname"];
     let calls = || fs::read_to_string(guest.path("trace")).unwrap();
+    let secret = ["test", "-e", "/run/bb-box-secrets/OLD"];
+    let place = "mkdir /run/bb-box-secrets; touch /run/bb-box-secrets/OLD";
+    guest.exec().output(&["sh", "-c", place], b"").await.unwrap();
     guest.start(ADMIT).await;
     assert!(!calls().contains("clock_settime"), "{}", calls());
+    guest.exec().output(&secret, b"").await.unwrap();
 
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let before = now();
@@ -248,4 +252,5 @@ async fn after_a_memory_restore_the_clock_is_set_before_all_else() {
         "{calls}"
     );
     assert!(started.warnings[0].starts_with("its clock could not be set"), "{started:?}");
+    assert!(guest.exec().output(&secret, b"").await.is_err(), "it kept a secret across a resume");
 }

@@ -17,7 +17,7 @@ use crate::records::BoxRecord;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 impl Controller {
-    /// `may_have_others` is false for a box whose memory is new.
+    /// `may_have_others` is false at a start: a box that resumes forgets its old ones itself.
     async fn place_secrets(&self, record: &BoxRecord, may_have_others: bool) -> Result<()> {
         let mut placed = (!may_have_others).then(Default::default);
         // Again if they changed meanwhile, or a slow delivery would undo a later one.
@@ -57,12 +57,12 @@ impl Controller {
     /// A box gets its secrets before its start is recorded, and its own go when it does.
     pub(crate) async fn tend_secrets(&self, command: &Command, outcome: &mut Outcome) {
         match (command, outcome) {
-            (Command::Start { label, admission: Some(admission), .. }, Ok(Done::Started(boot)))
+            (Command::Start { label, admission: Some(_), .. }, Ok(Done::Started(boot)))
                 if boot.identity.status.boot.lets_box_run() =>
             {
                 let placing = async {
                     let record = self.database.read(|records| records.get_box(&label.id))?;
-                    self.place_secrets(&record, admission.set_clock).await
+                    self.place_secrets(&record, false).await
                 };
                 let error = placing.await.err();
                 boot.warnings

@@ -34,6 +34,9 @@ pub fn start(root: &Root, request: &Start) -> Result<Started> {
     if resumes && identity::last_verdict(root).lets_box_run() {
         boot::check(root, None)?;
     }
+    if resumes {
+        crate::secrets::forget(root)?;
+    }
     let verdict = wait_for_verdict(root, &setup, request.within)?;
     if verdict == Verdict::Failed {
         warnings.insert(0, boot::why_it_failed(root));
