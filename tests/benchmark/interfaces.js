@@ -112,6 +112,8 @@ test("each job through each interface", async () => {
   }
   console.log("| Job, ms | CLI | API | MCP | Page |\n|---|--:|--:|--:|--:|");
   for (const title of titles) {
-    console.log(`| ${title} | ${times[title].map((each) => median(each).toFixed(0)).join(" | ")} |`);
+    console.log(
+      `| ${title} | ${times[title].map((each) => median(each).toFixed(0)).join(" | ")} |`,
+    );
   }
 });
