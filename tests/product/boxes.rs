@@ -15,6 +15,7 @@ fn a_box_is_a_whole_machine_whose_root_is_not_the_hosts() {
     rig.acquire("one");
     cases!(rig;
         systemd_boots_with_no_failed_unit,
+        a_box_takes_one_key_of_the_quota_that_all_share,
         root_is_not_the_hosts_root,
         only_the_hosts_root_can_reach_a_boxs_files,
         a_box_cannot_make_a_subvolume,
@@ -44,6 +45,16 @@ fn a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal(rig: &Rig) {
     rig.run("one", is_active);
     assert_eq!(rig.run("one", "cat /proc/sys/net/ipv4/ip_default_ttl"), "77");
     rig.run("one", "sudo journalctl | grep 'from the last boot'");
+}
+
+fn a_box_takes_one_key_of_the_quota_that_all_share(rig: &Rig) {
+    let map = rig.run("one", "cat /proc/self/uid_map");
+    let root = format!("{}:", map.split_whitespace().nth(1).unwrap());
+    wait_until("its root holds one key", || {
+        let users = fs::read_to_string("/proc/key-users").unwrap();
+        let own = users.lines().find(|line| line.trim_start().starts_with(&root)).unwrap();
+        own.split_whitespace().nth(3).unwrap().starts_with("1/")
+    });
 }
 
 fn root_is_not_the_hosts_root(rig: &Rig) {

@@ -28,6 +28,9 @@ const REFUSED_CALLS: [&str; 11] = [
     "userfaultfd",
 ];
 
+/// All boxes share one user's quota of 200 keys. systemd would use it up at 30 boxes, and any box could.
+const KEY_CALLS: [&str; 3] = ["add_key", "keyctl", "request_key"];
+
 /// The btrfs ioctls that make a subvolume or a snapshot, or make one read-only. A snapshot of the
 /// box would leave a nested subvolume out, and its disk limit would not count it.
 const REFUSED_IOCTLS: [u32; 5] = [0x9401, 0x940e, 0x9417, 0x9418, 0x941a];
@@ -97,7 +100,11 @@ fn seccomp() -> Value {
             "args": [{ "index": 1, "op": "SCMP_CMP_MASKED_EQ", "value": 0xffff, "valueTwo": request }],
         })
     };
-    let mut rules = vec![json!({ "names": REFUSED_CALLS, "action": "SCMP_ACT_ERRNO" })];
+    let mut rules = vec![
+        json!({ "names": REFUSED_CALLS, "action": "SCMP_ACT_ERRNO" }),
+        // As a kernel without keyrings answers, which systemd and Docker take in their stride.
+        json!({ "names": KEY_CALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": nix::libc::ENOSYS }),
+    ];
     rules.extend(REFUSED_IOCTLS.map(refuse_ioctl));
     json!({ "defaultAction": "SCMP_ACT_ALLOW", "architectures": ARCHITECTURES, "syscalls": rules })
 }
