@@ -48,7 +48,7 @@ impl Measure {
 }
 
 /// Each measures a box for less cause than the one before.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     /// A command waits for it.
     Command,
@@ -65,8 +65,25 @@ pub struct Sizes {
     unmeasured: Mutex<Vec<(Instant, PathBuf)>>,
     /// The pool's newest transaction, and when it was first seen.
     newest: Mutex<Option<(u64, Instant)>>,
+    /// Boxes that have lost a snapshot. The fall in their charge may hide what they wrote.
+    suspect: Mutex<HashSet<BoxId>>,
     /// When each running box was last measured, and how long that took.
     measured: Mutex<HashMap<BoxId, (Instant, Duration)>>,
+}
+
+/// Returns what the disk was charged when it was copied. That can be read only just before and after,
+/// so a box that writes meanwhile is copied again, and at the last gets the figure that favours it less.
+fn copy_with_charge(quotas: &Quotas, disk: &Path, copy: &Path) -> Result<u64> {
+    let mut repeats = 0..2;
+    loop {
+        let before = quotas.charged(disk)? + quotas.reserved(disk)?;
+        btrfs::snapshot(disk, copy, ROOT, btrfs::Access::ReadOnly)?;
+        let after = quotas.charged(disk)?;
+        if before.abs_diff(after) < LEAST_DRIFT.0 || repeats.next().is_none() {
+            return Ok(before.min(after));
+        }
+        btrfs::delete(copy, ROOT)?;
+    }
 }
 
 impl Storage {
@@ -74,24 +91,13 @@ impl Storage {
         self.quotas.as_ref().filter(|quotas| quotas.mode == Mode::Simple)
     }
 
-    /// `still` holds what the folder's subvolume does, and does not change meanwhile.
-    fn measure(
-        &self,
-        quotas: &Quotas,
-        folder: &Path,
-        still: &Path,
-        transaction: u64,
-    ) -> Result<Measure> {
-        let charged = quotas.charged(&folder.join(ROOT))?;
-        let held = tree_search::bytes_held(&still.join(ROOT))?;
+    fn measure_at_rest(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
+        let (root, transaction) = (folder.join(ROOT), btrfs::commit(&self.pool)?);
+        let (charged, held) = (quotas.charged(&root)?, tree_search::bytes_held(&root)?);
         let measure = Measure { held, charged, transaction };
         // A full pool must still start its boxes.
         write_attribute(folder, ATTRIBUTE, &measure).ok();
         Ok(measure)
-    }
-
-    fn measure_at_rest(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
-        self.measure(quotas, folder, folder, btrfs::commit(&self.pool)?)
     }
 
     /// What a box wrote during the walk would count twice, so a copy is walked.
@@ -99,11 +105,13 @@ impl Storage {
         let (alone, copy) = (File::open(folder)?, self.trash_folder());
         alone.lock()?;
         make_folder(&copy)?;
-        let measured = btrfs::newest_transaction(&self.pool).and_then(|transaction| {
-            btrfs::snapshot(&folder.join(ROOT), &copy, ROOT, btrfs::Access::ReadOnly)?;
-            self.measure(quotas, folder, &copy, transaction)
-        });
-        measured.and(remove_labelled(&copy))
+        let measure = || {
+            let transaction = btrfs::newest_transaction(&self.pool)?;
+            let charged = copy_with_charge(quotas, &folder.join(ROOT), &copy)?;
+            let held = tree_search::bytes_held(&copy.join(ROOT))?;
+            write_attribute(folder, ATTRIBUTE, &Measure { held, charged, transaction })
+        };
+        measure().and(remove_labelled(&copy))
     }
 
     fn last_measure(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
@@ -124,6 +132,10 @@ impl Storage {
     pub fn size_of(&self, disk: &Disk) -> Option<Bytes> {
         self.measure_if_stopped(disk);
         self.size_in(&disk.folder)
+    }
+
+    pub(super) fn note_snapshot_deleted(&self, source: BoxId) {
+        self.sizes.suspect.lock().extend(self.simple_quotas().map(|_| source));
     }
 
     /// Nothing else looks after a stopped box. If this fails, as in a full pool, its last size will do.
@@ -181,9 +193,9 @@ impl Storage {
     /// Gives a box the room back of what it deleted while a snapshot holds it.
     pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return Ok(()) };
-        // A large box is measured for a tenth of the time at most.
+        // In the background, a large box is measured for a tenth of the time at most.
         let rests = |(at, took): &(Instant, Duration)| *took > QUICK && at.elapsed() < *took * 10;
-        if self.sizes.measured.lock().get(id).is_some_and(rests) {
+        if occasion != Occasion::Command && self.sizes.measured.lock().get(id).is_some_and(rests) {
             return Ok(());
         }
         let (began, disk) = (Instant::now(), self.disk(id)?);
@@ -194,21 +206,30 @@ impl Storage {
             room_beside(last.held_when_charged(charged).max(last.held)) < NEARLY_FULL.0;
         // Deleting a snapshot lowers the charge too, and the box must not gain by that.
         let drift = charged.abs_diff(last.charged);
+        // One that was never measured has had no room back.
+        let is_urgent =
+            is_nearly_full || (last.transaction > 0 && self.sizes.suspect.lock().contains(id));
         let is_due = match occasion {
-            Occasion::Command if !is_nearly_full => false,
-            Occasion::Look if !is_nearly_full => drift > room_beside(last.held) / 4,
+            Occasion::Command if !is_urgent => false,
+            Occasion::Look if !is_urgent => drift > room_beside(last.held) / 4,
             _ => {
                 drift > LEAST_DRIFT.0
                     || tree_search::has_changed_since(&disk.root, last.transaction)?
             }
         };
-        if !is_due {
-            return Ok(());
+        if is_due {
+            self.measure_in_use(quotas, &disk.folder)?;
+            self.sizes.measured.lock().insert(id.clone(), (Instant::now(), began.elapsed()));
         }
-        self.measure_in_use(quotas, &disk.folder)?;
-        self.sizes.measured.lock().insert(id.clone(), (Instant::now(), began.elapsed()));
-        let booting = self.sizes.booting.lock();
-        if booting.contains(id) { Ok(()) } else { self.set_limit(id, None) }
+        // A measure in the background may have ended, and not yet set its limit.
+        if is_due || (is_urgent && occasion == Occasion::Command) {
+            let booting = self.sizes.booting.lock();
+            if !booting.contains(id) {
+                self.set_limit(id, None)?;
+            }
+        }
+        self.sizes.suspect.lock().remove(id);
+        Ok(())
     }
 
     /// Keeps the limits of the running boxes true.
@@ -219,6 +240,7 @@ impl Storage {
         }
         let running = running();
         self.sizes.measured.lock().retain(|id, _| running.contains(id));
+        self.sizes.suspect.lock().retain(|id| running.contains(id));
         for id in &running {
             let first_seen = (Instant::now(), Duration::ZERO);
             let (at, _) = *self.sizes.measured.lock().entry(id.clone()).or_insert(first_seen);
