@@ -2,16 +2,19 @@
 //! `diff -rq`. Each is repeated on a box that keeps the run short; the large one is carried once.
 //! `BB_BOX_BENCH_FILES` and `BB_BOX_BENCH_ROUNDS` make it smaller.
 
+#[expect(dead_code, reason = "other benchmarks use the rest")]
+mod figures;
 mod machine;
 
 use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use bb_box_tests::{Call, Host, Rig, test_image};
 use serde_json::Value;
+
+use self::figures::{timed, verdict};
 
 const FORKS: usize = 8;
 const CHANGED: usize = 100;
@@ -23,9 +26,7 @@ fn setting(name: &str, default: usize) -> usize {
 }
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    began.elapsed().as_secs_f64() * 1e3
+    timed(work).as_secs_f64() * 1e3
 }
 
 /// The median of each column. A first round warms the caches.
@@ -42,10 +43,6 @@ fn shell(script: &str, paths: &[&PathBuf], status: i32) {
     let mut bash = Command::new("bash");
     bash.args(["-o", "pipefail", "-ec", script, "bash"]).args(paths).stdout(Stdio::null());
     assert_eq!(bash.status().unwrap().code(), Some(status), "{script}");
-}
-
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "**missed**" }
 }
 
 fn disk_of(rig: &Rig, snapshot: &Value) -> PathBuf {

@@ -1,30 +1,22 @@
 //! Whole CLI calls on a macOS box, less a bare suspend and resume of the same VM by the same `tart`.
 //! The bare resume ends with one `tart exec`. Each further one counts as ours, so its time is shown too.
 
+#[expect(dead_code, reason = "other benchmarks use the rest")]
+mod figures;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tart/mac.rs"]
 mod mac;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bb_box_tests::{Background, Call};
 
+use self::figures::{Spread, timed, verdict};
 use self::mac::Desk;
 
 const TARGET_MS: f64 = 100.0;
-
-fn median(mut times: Vec<Duration>) -> f64 {
-    times.sort();
-    times[times.len() / 2].as_secs_f64() * 1e3
-}
-
-fn timed<T>(work: impl FnOnce() -> T) -> Duration {
-    let began = Instant::now();
-    work();
-    began.elapsed()
-}
 
 fn run_true(desk: &Desk, vm: &str) {
     Call::ok(&mut desk.mac.tart(&["exec", "-i", vm, "sudo", "-n", "true"]));
@@ -89,14 +81,10 @@ fn main() {
             suspend(&desk, "bare", resumed.unwrap());
             rig.ok(&["start", "fox"]);
         }
-        let [bare, exec, take, restore] = [bare, execs, takes, restores].map(median);
-        let ours = |whole: f64| {
-            format!(
-                "{:.0}, {}",
-                whole - bare,
-                if whole - bare < TARGET_MS { "met" } else { "**missed**" }
-            )
-        };
+        let [bare, exec, take, restore] =
+            [bare, execs, takes, restores].map(|times| Spread::of(&times).median);
+        let ours =
+            |whole: f64| format!("{:.0}, {}", whole - bare, verdict(whole - bare < TARGET_MS));
         println!(
             "| {gib} GiB | {bare:.0} | {exec:.0} | {take:.0} | {} | {restore:.0} | {} |",
             ours(take),
