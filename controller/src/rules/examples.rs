@@ -82,19 +82,8 @@ pub fn fingerprints(machine: &str) -> Fingerprints {
 
 pub fn snapshot(name: &str) -> SnapshotRecord {
     let facts = facts();
-    let label = SnapshotLabel {
-        id: SnapshotId::random(&mut rand::rng()),
-        source: facts.subject.label,
-        name: name.parse().unwrap(),
-        note: None,
-        taken_at: facts.now.timestamp(),
-        taker: Taker::Person,
-        undo: false,
-        memory: false,
-        kept_until: None,
-        checkpoint: false,
-        lineage: Vec::new(),
-    };
+    let (id, name) = (SnapshotId::random(&mut rand::rng()), name.parse().unwrap());
+    let label = SnapshotLabel::plain(id, facts.subject.label, name, facts.now.timestamp());
     let fork_safety = ForkSafety::Safe { reset_version: 10, fingerprints: fingerprints("source") };
     SnapshotRecord {
         state: SnapshotState::Ready,
