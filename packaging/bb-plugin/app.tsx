@@ -2,6 +2,7 @@
 
 import { definePluginApp, useBbNavigate } from "@get-bb/plugin-sdk/app";
 import { type ReactElement, useEffect, useRef } from "react";
+import { ImageChoice } from "./src/image-choice.tsx";
 
 interface Props {
   interaction: { payload: { title: string; lines: string[] } };
@@ -62,6 +63,10 @@ export default definePluginApp((app) => {
     icon: "Box",
     path: "desktop",
     component: Panel,
+  });
+  app.slots.experimental_machineProviderInputs({
+    machineProviderId: "bb-box-new",
+    component: ImageChoice,
   });
   app.slots.pendingInteraction({ id: "restore", component: RestoreForm });
 });

@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import type { Bb } from "./src/bb.ts";
 import { registerCommand } from "./src/command.ts";
+import { registerImageNames } from "./src/inputs.ts";
 import { registerPage } from "./src/page.ts";
 import { type Description, Program } from "./src/program.ts";
 import { registerProviders } from "./src/providers.ts";
@@ -48,6 +49,7 @@ export default async function start(bb: Bb): Promise<void> {
   registerCommand(bb, program, reporter, description.commands);
   registerTools(bb, program, reporter, description.tools);
   registerPage(bb, program);
+  registerImageNames(bb, program);
   registerProviders(bb, program, reporter);
   for (const name of NEWS) bb.events.on(name, () => reporter.soon());
   // Not here in the entry: on a reload, the old plugin is still alive.

@@ -323,12 +323,22 @@ test("New box makes one box for a key, which is never removed for a reset", asyn
   assert.equal(view(host.name), undefined);
 });
 
-test("a New box has the image of its thread's project", async () => {
+test("a New box has the image of its thread's project, or the one that was chosen", async () => {
   await ok("box_image_set", { name: "ours", kinds: ["linux"], script: "true", bake: "never" });
-  bb.addThread("thr_own", null);
-  const host = await bb.create(bb.environments[0].machineProviderId, "thr_own");
-  assert.equal(view(host.name).image.name, "ours");
-  await bb.remove(host.id);
+  const provider = bb.environments[0].machineProviderId;
+  assert.deepEqual(await (await bb.http("/images")).json(), ["ours"]);
+  for (const [thread, inputs, image] of [
+    ["thr_own", {}, "ours"],
+    ["thr_plain", { image: "standard" }, "standard"],
+  ]) {
+    bb.addThread(thread, null);
+    const host = await bb.create(provider, thread, inputs);
+    assert.equal(view(host.name).image.name, image);
+    await bb.remove(host.id);
+  }
+  const unknown = await bb.create(provider, "thr_lost", { image: "gone" });
+  assert.equal(unknown.lifecycle.phase, "destroyed");
+  await assert.rejects(bb.create(provider, "thr_odd", { image: 7 }), /an image's name/);
   cli("image", "remove", "ours");
 });
 

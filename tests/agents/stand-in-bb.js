@@ -88,7 +88,18 @@ export class StandInBb {
     return this.routes.get(`${raw.method} ${path}`)({ req: { raw } });
   }
 
-  async create(machineProviderId, key) {
+  /** As BB does, it gives a provider only what its schema has passed. */
+  #inputsFor(provider, given) {
+    if (!provider.inputs) return null;
+    assert.equal(provider.inputs.toJSONSchema().type, "object");
+    const { value, issues } = provider.inputs["~standard"].validate(given);
+    if (issues) throw new Error(issues[0].message);
+    return value;
+  }
+
+  async create(machineProviderId, key, given = {}) {
+    const provider = this.providers.get(machineProviderId);
+    const inputs = this.#inputsFor(provider, given);
     const known = [...this.hosts.values()].find((host) => host.key === key);
     if (known) return known;
     const id = `host_${this.hosts.size}`;
@@ -101,9 +112,9 @@ export class StandInBb {
       resource: null,
     };
     this.hosts.set(id, host);
-    const provider = this.providers.get(machineProviderId);
     const result = await provider.create({
       key,
+      inputs,
       checkpoint: async (resource) => Object.assign(host, { resource }),
       report: { step() {}, log() {} },
       signal: this.#stop.signal,

@@ -46,6 +46,7 @@ impl Controller {
             id: OperationId::from_key(&format!("BB machine {}", call.key)),
             request: OperationRequest::Acquire(AcquireRequest {
                 project: call.project,
+                image: call.image,
                 ..Default::default()
             }),
             fingerprint: None,

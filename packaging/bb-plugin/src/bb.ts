@@ -40,14 +40,27 @@ export interface Executor {
 
 export type Failed = { status: "failed"; message: string };
 
-export interface MachineProvider {
+/** A Standard Schema, which BB also publishes as JSON Schema. */
+export interface InputsSchema<T> {
+  "~standard": {
+    version: 1;
+    vendor: string;
+    validate(given: unknown): { value: T } | { issues: { message: string }[] };
+  };
+  toJSONSchema(): object;
+}
+
+export interface MachineProvider<Inputs> {
   id: string;
   displayName: string;
   description: string;
   icon: string;
   ephemeral: boolean;
+  /** With it BB refuses a request that has no inputs, and without it one that has any. */
+  inputs?: InputsSchema<Inputs>;
   create(request: {
     key: string;
+    inputs: Inputs | null;
     checkpoint(resource: unknown): Promise<void>;
     report: Progress;
     signal: AbortSignal;
@@ -132,7 +145,7 @@ export interface Bb {
     >;
   };
   experimental_machines: {
-    register(provider: MachineProvider): void;
+    register<Inputs>(provider: MachineProvider<Inputs>): void;
     getResource(hostId: string): Promise<unknown>;
     bootstrap(request: {
       key: string;

@@ -2,11 +2,14 @@
 // thread needs them, and that must not happen to a box that was only enrolled.
 
 import type { Bb, Executor, Failed, MachineProvider } from "./bb.ts";
+import { INPUTS, type Inputs } from "./inputs.ts";
 import { Failure, type Program } from "./program.ts";
 import type { Reporter } from "./reporter.ts";
 
 export const LASTING = "bb-box";
 export const FOR_THREAD = "bb-box-new";
+
+type Provider = MachineProvider<Inputs>;
 
 export interface Enrolment {
   box: string;
@@ -44,22 +47,24 @@ async function projectOf(bb: Bb, key: string): Promise<string | null> {
 }
 
 export function registerProviders(bb: Bb, program: Program, reporter: Reporter): void {
-  const removal = (path: string, body: object): ReturnType<MachineProvider["remove"]> =>
+  const removal = (path: string, body: object): ReturnType<Provider["remove"]> =>
     program.call(path, body).then(() => ({ status: "removed" }) as const, failed);
 
-  const provider = (id: string, displayName: string, description: string): MachineProvider => ({
+  const provider = (id: string, displayName: string, description: string): Provider => ({
     id,
     displayName,
     description,
     icon: "Box",
     ephemeral: id === FOR_THREAD,
-    async create({ key, checkpoint, report, signal }) {
+    inputs: id === FOR_THREAD ? INPUTS : undefined,
+    async create({ key, inputs, checkpoint, report, signal }) {
       try {
         report.step("Getting the box");
         const forThread = id === FOR_THREAD;
+        const project = forThread ? await projectOf(bb, key) : null;
         const { name, enrolment } = await program.call<{ name: string; enrolment: Enrolment }>(
           "/v1/bb/machines/prepare",
-          { key, forThread, project: forThread ? await projectOf(bb, key) : null },
+          { key, forThread, project, image: inputs?.image },
           { signal },
         );
         await checkpoint(enrolment);

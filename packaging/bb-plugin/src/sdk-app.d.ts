@@ -9,6 +9,10 @@ declare module "@get-bb/plugin-sdk/app" {
         path: string;
         component: unknown;
       }): void;
+      experimental_machineProviderInputs(slot: {
+        machineProviderId: string;
+        component: unknown;
+      }): void;
       pendingInteraction(slot: { id: string; component: unknown }): void;
     };
   }

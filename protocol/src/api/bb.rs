@@ -125,6 +125,8 @@ pub struct PrepareMachine {
     pub for_thread: bool,
     /// That thread's, whose image the box gets.
     pub project: Option<Project>,
+    /// The person's choice of another image, or `standard`.
+    pub image: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
