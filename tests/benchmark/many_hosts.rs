@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use bb_box_backends::{Backend, local};
 use bb_box_host_agent::{Agent, Journal};
+use bb_box_protocol::api::{AcquireRequest, Call as _, Check, ClientFile, OperationRequest};
 use bb_box_protocol::host::home::Home;
+use bb_box_protocol::host::stored;
 use bb_box_tests::{Call, Rig, enter_own_network, program};
 
 use crate::daemons::megabytes;
@@ -41,7 +43,24 @@ pub fn measure(rounds: usize) {
     row("A thread's `list`", Spread::of_runs(rounds, || rig.ok(&boxes)), 20.0);
     row("`sweep`", Spread::of_runs(3, || rig.ok(&["sweep"])), 10_000.0);
     row("`doctor`", Spread::of_runs(3, || rig.ok(&["doctor"])), 2_000.0);
+    let fork = ["snapshot", "fork", "host-77-7", "step 3", "--thread", "host-77-7", "--check"];
+    let ClientFile { url, credential } =
+        stored::load(&Home::at(rig.home()).unwrap().client_file()).unwrap().unwrap();
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let acquire = || {
+        let call = Check { request: OperationRequest::Acquire(AcquireRequest::default()) };
+        let request = client.post(format!("{url}{}", Check::PATH)).bearer_auth(&credential);
+        agents.block_on(async { request.json(&call).send().await?.error_for_status() }).unwrap()
+    };
+    println!("| The plan of a fork | {} | |", Spread::of_runs(rounds, || rig.ok(&fork)));
+    println!(
+        "| The plan of an acquire, which asks every host | {} | |",
+        Spread::of_runs(rounds, acquire)
+    );
     let peak = megabytes(&rig, "controller", "VmHWM");
+    let tree = ["snapshot", "tree", "host-77-7", "--thread", "host-77-7"];
+    println!("| A box's `snapshot tree` | {} | |", Spread::of_runs(rounds, || rig.ok(&tree)));
+    let with_page = megabytes(&rig, "controller", "VmRSS");
 
     let restart = |_| {
         rig.kill("controller");
@@ -57,6 +76,11 @@ pub fn measure(rounds: usize) {
     println!(
         "| The controller's most memory | {peak:.0} MB | under 300 MB, {} |",
         verdict(peak < 300.0)
+    );
+
+    println!(
+        "| Its memory once the page or `snapshot tree` has been used | {with_page:.0} MB | under 300 MB, {} |",
+        verdict(with_page < 300.0)
     );
 
     let records = rusqlite::Connection::open(rig.home().join("snapshots.db")).unwrap();

@@ -347,15 +347,14 @@ impl Controller {
             bb_unread: self.bb_threads.require_fresh().err(),
             open_sessions: self.sessions.open_in(&subject),
             in_use: self.checkpoints.held(),
+            boxes: match change {
+                Change::Fork(_) => records.live_boxes_beside(&subject)?,
+                _ => Vec::new(),
+            },
             subject,
             usage: on_host.usage,
             obstacles: on_host.obstacles.clone(),
             held: on_host.held.clone(),
-            boxes: if matches!(change, Change::Fork(_)) {
-                records.live_boxes()?
-            } else {
-                Vec::new()
-            },
         })
     }
 }

@@ -114,11 +114,12 @@ impl Controller {
             Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or_default(),
             None => asked.next().await,
         } {
-            offers.extend(answers.iter().flatten().cloned());
+            let own: Vec<_> = answers.iter().flatten().cloned().collect();
             refusal = refusal.or(answers.into_iter().find_map(Result::err));
-            if deadline.is_none() && !asked.is_empty() && self.has_free_place(&offers, request)? {
+            if deadline.is_none() && !asked.is_empty() && self.has_free_place(&own, request)? {
                 deadline = Some(Instant::now() + GRACE);
             }
+            offers.extend(own);
         }
         offers.sort_by(|one: &Offer, other| one.host.cmp(&other.host));
         // What was asked for may be on the host or the backend that made no offer.
@@ -134,11 +135,13 @@ impl Controller {
         }
     }
 
-    /// A slow host is worth the wait if the box would otherwise be refused, or be paid for.
+    /// A slow host is worth the wait if the box would otherwise be refused, or be paid for. The offers
+    /// are one host's.
     fn has_free_place(&self, offers: &[Offer], request: &AcquireRequest) -> Result<bool> {
         let free: Vec<_> =
             offers.iter().filter(|offer| offer.abilities.price.is_none()).cloned().collect();
-        let boxes = self.database.read(|records| records.live_boxes())?;
+        let Some(first) = free.first() else { return Ok(false) };
+        let boxes = self.database.read(|records| records.live_boxes_on(&first.host))?;
         Ok(rules::plan_acquire(&free, &self.config.current(), &boxes, request).is_ok())
     }
 }

@@ -171,6 +171,14 @@ impl Records<'_> {
         )
     }
 
+    /// Those that count against a fork of this box: its host's, its owner's and the person's.
+    pub fn live_boxes_beside(&self, source: &BoxRecord) -> Result<Vec<BoxRecord>> {
+        self.select(
+            "SELECT record FROM boxes WHERE (host = ? OR owner IN (?, ?)) AND NOT released",
+            [source.host.as_str(), owner_column(&source.label.owner), owner_column(&Owner::Person)],
+        )
+    }
+
     pub fn hosts_with_live_boxes(&self) -> Result<BTreeSet<HostName>> {
         let mut statement =
             self.0.prepare_cached("SELECT DISTINCT host FROM boxes WHERE NOT released")?;

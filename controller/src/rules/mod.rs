@@ -85,7 +85,7 @@ pub struct Facts {
     pub obstacles: Obstacles,
     /// The box's snapshots as its host shows them. Read only for a release.
     pub held: Vec<HeldSnapshot>,
-    /// Every box that is not released. Read only for a fork.
+    /// The live boxes that count against a fork, and read only for one.
     pub boxes: Vec<BoxRecord>,
 }
 

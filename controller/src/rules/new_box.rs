@@ -1,6 +1,7 @@
 //! Where a new box goes, and what it is.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use bb_box_protocol::api::{AcquireRequest, BoxState, ClaimPlan, NewBoxPlan, Plan};
 use bb_box_protocol::model::{BoxName, Bytes, Failure, HostName, Owner, Printable};
@@ -24,6 +25,9 @@ pub fn plan_acquire(
     let owner = if request.spare { Owner::Spare } else { request.thread.clone().into() };
     require_allowed_for(&owner, request.name.as_ref(), config, boxes)?;
     let (image, kind) = images::choose(config, request)?;
+    let mut by_host = HashMap::<_, Vec<_>>::new();
+    boxes.iter().for_each(|record| by_host.entry(&record.host).or_default().push(record));
+    let on_host = |offer: &Offer| by_host.get(&offer.host).into_iter().flatten().copied();
     let plan_on = |offer: &Offer| {
         require_not_draining(offer)?;
         let base = config.preset(&kind, request.size.preset).within(offer.abilities.largest);
@@ -40,7 +44,7 @@ pub fn plan_acquire(
             image: recipe.label(&image),
             layers: recipe.layers,
         };
-        let spares = boxes.iter().filter(|spare| !request.spare && can_stand_for(spare, &plan));
+        let spares = on_host(offer).filter(|spare| !request.spare && can_stand_for(spare, &plan));
         match spares.max_by_key(|spare| (spare.label.image == plan.image, Reverse(spare.since))) {
             Some(spare) => {
                 if spare.label.image == plan.image {
@@ -49,9 +53,8 @@ pub fn plan_acquire(
                 require_open(offer, config, &kind)
                     .map(|()| Plan::Claim(ClaimPlan { spare: spare.id().clone(), r#box: plan }))
             }
-            None => {
-                require_place(offer, config, &kind, boxes, Bytes(0)).map(|()| Plan::Acquire(plan))
-            }
+            None => require_place(offer, config, &kind, on_host(offer), Bytes(0))
+                .map(|()| Plan::Acquire(plan)),
         }
     };
     let rank = |(offer, plan): &(&Offer, Result<Plan, Failure>)| {
@@ -64,7 +67,7 @@ pub fn plan_acquire(
             runs_script,
             !is_claim,
             is_priced,
-            load(&offer.host, offers, boxes),
+            load(&offer.host, offers, on_host(offer)),
         )
     };
     let best = offers
@@ -87,10 +90,9 @@ pub fn fits(offer: &Offer, kind: &str, request: &AcquireRequest) -> bool {
 }
 
 /// The memory that a host's running boxes may use, in thousandths of its largest box's.
-fn load(host: &HostName, offers: &[Offer], boxes: &[BoxRecord]) -> u64 {
+fn load<'a>(host: &HostName, offers: &[Offer], its: impl Iterator<Item = &'a BoxRecord>) -> u64 {
     let runs = |record: &&BoxRecord| !matches!(record.state, BoxState::Stopped | BoxState::Gone);
-    let running = boxes.iter().filter(|record| record.host == *host).filter(runs);
-    let used: u64 = running.map(|record| u64::from(record.label.size.memory_mib)).sum();
+    let used: u64 = its.filter(runs).map(|record| u64::from(record.label.size.memory_mib)).sum();
     let own = offers.iter().filter(|offer| offer.host == *host);
     let most = own.map(|offer| offer.abilities.largest.memory_mib).max().unwrap_or(0);
     used * 1000 / u64::from(most.max(1))
@@ -186,18 +188,18 @@ pub fn require_open(offer: &Offer, config: &Config, kind: &str) -> Result<(), Fa
 }
 
 /// Whether the offer can take one more box, whose disk takes `adding` at once.
-pub fn require_place(
+pub fn require_place<'a>(
     offer: &Offer,
     config: &Config,
     kind: &str,
-    boxes: &[BoxRecord],
+    boxes: impl IntoIterator<Item = &'a BoxRecord>,
     adding: Bytes,
 ) -> Result<(), Failure> {
     require_open(offer, config, kind)?;
     let limit: usize = config.get_on(&BACKEND_BOXES, &offer.backend, &offer.host);
     if limit > 0
         && boxes
-            .iter()
+            .into_iter()
             .filter(|record| record.host == offer.host && record.backend == offer.backend)
             .count()
             >= limit
