@@ -38,6 +38,9 @@ if [[ -z ${BB_BOX_TEST_IMAGE:-} ]]; then
 fi
 export BB_BOX_TEST_IMAGE
 
+# With RUST_BACKTRACE set, each error would record one, which is a tenth of the simulation's time.
+export RUST_LIB_BACKTRACE=${RUST_LIB_BACKTRACE:-0}
+
 # Runs a cargo command whose programs need root, without building as root.
 cargo_as_root() {
     local runner=()
