@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use bb_box_protocol::model::{Bytes, Room, Size, Starts};
+use bb_box_protocol::model::{Bytes, Room, Size};
 
 pub fn largest_box() -> Result<Size> {
     let mut host = sysinfo::System::new()?;
@@ -19,11 +19,5 @@ pub fn largest_box() -> Result<Size> {
 pub fn room_of(folder: &Path) -> Result<Room> {
     let disk = rustix::fs::statvfs(folder)?;
     let used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize;
-    Ok(Room {
-        used: Bytes(used),
-        capacity: Bytes(used + disk.f_bavail * disk.f_frsize),
-        metadata_percent: None,
-        account: None,
-        starts: Starts::Unlimited,
-    })
+    Ok(Room::of(Bytes(used), Bytes(used + disk.f_bavail * disk.f_frsize)))
 }

@@ -35,7 +35,7 @@ use bb_box_protocol::model::{
     SnapshotId, SnapshotLabel,
 };
 use bb_box_protocol::wire::command::{
-    Admission, Boot, HeldCopy, HeldSnapshot, SetAside, Source, StopManner, Survivor,
+    Admission, Boot, HeldCopy, HeldSnapshot, Promotion, SetAside, Source, StopManner, Survivor,
 };
 use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::link::{Inventory, Obstacles, Usage};
@@ -74,6 +74,11 @@ pub trait Backend: Guests + Snapshots {
         let contents = self.contents()?;
         let (id, from, saved, path) = (id.clone(), from.clone(), saved.clone(), path.clone());
         blocking(move || contents.put_back(&id, &from, &saved, &path)).await
+    }
+
+    /// Where the backend's own image is there to be replaced, puts a standard build in its place.
+    async fn promote(&self, _: &Promotion) -> Result<()> {
+        Ok(())
     }
 
     /// What the doctor shows of this backend, beside what its abilities and room say.

@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,11 +45,17 @@ fn registry(class: &str, property: &str) -> Result<Vec<String>> {
 
 /// Only the VirtIO cards that Tart gives it. macOS makes USB interfaces for itself.
 pub fn cards() -> Result<Vec<String>> {
+    // A card stays for as long as the VM runs, and each asking costs a process.
+    static FOUND: OnceLock<Vec<String>> = OnceLock::new();
+    if let Some(cards) = FOUND.get() {
+        return Ok(cards.clone());
+    }
     let addresses = registry("AppleVirtIONetwork", "IOMACAddress")?;
     let spell = |bytes: Vec<u8>| {
         bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
     };
-    Ok(addresses.iter().flat_map(hex::decode).map(spell).collect())
+    let cards: Vec<_> = addresses.iter().flat_map(hex::decode).map(spell).collect();
+    Ok(if cards.is_empty() { cards } else { FOUND.get_or_init(|| cards).clone() })
 }
 
 /// It follows from the machine identifier that Tart gives the VM.

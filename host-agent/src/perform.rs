@@ -62,6 +62,7 @@ pub async fn perform(
         Command::PutBack { id, from, saved, path } => {
             return Ok(Done::PutBack(backend.put_back(id, from, saved, path).await?));
         }
+        Command::Promote(promotion) => backend.promote(promotion).await?,
         Command::Destroy { id } => backend.destroy(id).await?,
     }
     Ok(Done::Nothing)

@@ -8,6 +8,10 @@ export npm_config_fetch_retries=1 npm_config_update_notifier=false npm_config_lo
 export npm_config_audit=false npm_config_fund=false
 [[ -z $NPM_URL ]] || export npm_config_registry=$NPM_URL
 
+# A stock image has no box user, and its backend names another.
+user=box
+id box &>/dev/null || user=$(cat /etc/bb-box/user)
+
 require_npm() { command -v npm >/dev/null || { echo "it needs Node" >&2; return 1; }; }
 
 install_gh() {
@@ -39,7 +43,7 @@ install_from_npm() {
 install_bb_app() {
     local home server folder sum
     require_npm
-    home=$(getent passwd box | cut -d: -f6)
+    home=$(getent passwd "$user" | cut -d: -f6)
     server=${BB_URL#*://} && server=${server%%/*}
     folder=$home/.bb-machines/${server//[^a-zA-Z0-9.-]/-}
     get --dump-header headers --output bb-app.tgz "$BB_URL/install/bb-app.tgz"
@@ -47,7 +51,7 @@ install_bb_app() {
     require_sum bb-app.tgz "$sum"
     npm install --global --allow-scripts=better-sqlite3,node-pty,@parcel/watcher --prefix "$folder/npm" ./bb-app.tgz >&2
     echo "$sum" >"$folder/host-artifact.sha256"
-    chown --recursive --no-dereference box: "$home/.bb-machines"
+    chown --recursive --no-dereference "$user:" "$home/.bb-machines"
 }
 
 upgrade_packages() {
@@ -63,9 +67,19 @@ upgrade_packages() {
     date -u +%Y%m%dT%H%M%SZ >"$SHARE/apt-snapshot"
 }
 
+install_docker() {
+    update_lists
+    install_packages docker.io
+    usermod --append --groups docker "$user"
+    systemctl disable --now docker.service containerd.service >&2
+    systemctl enable docker.socket >&2
+}
+
 mkdir -p "$SHARE" && : >"$SHARE/tools.tsv" && : >"$SHARE/missing-tools.tsv" || exit
 printf %s "$FEATURE_PROGRAM" | install /dev/stdin /usr/local/bin/bb-box-feature || exit
 add packages upgrade_packages
+# Without systemd nothing would start it on first use.
+command -v docker >/dev/null || [[ ! -d /run/systemd/system ]] || add docker install_docker
 add node install_node
 add gh install_gh
 while read -r name version package program; do

@@ -10,9 +10,10 @@ use crate::machine;
 
 pub const DAEMONS: [&str; 2] = ["controller", "agent"];
 
-/// Long enough for the pool's last transaction to end, after which the agent has less to look at.
-const SETTLING: Duration = Duration::from_secs(100);
-const IDLE_TIME: Duration = Duration::from_secs(60);
+/// Long enough for each box to have been measured once, after its last write.
+const SETTLING: Duration = Duration::from_secs(120);
+/// Takes in one sweep.
+const IDLE_TIME: Duration = Duration::from_secs(180);
 const TICK: Duration = Duration::from_millis(10);
 const MOST_IDLE_PERCENT: f64 = 0.1;
 
@@ -29,9 +30,10 @@ pub fn open_files(rig: &Rig, daemon: &str) -> usize {
     fs::read_dir(folder(rig, daemon) + "/fd").unwrap().count()
 }
 
+/// With that of the programs that it has run.
 fn processor_time(rig: &Rig, daemon: &str) -> Duration {
     let status = fs::read_to_string(folder(rig, daemon) + "/stat").unwrap();
-    let user_and_system = status.split(' ').skip(13).take(2);
+    let user_and_system = status.split(' ').skip(13).take(4);
     TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum()
 }
 

@@ -81,14 +81,7 @@ impl Backend for Still {
     }
 
     async fn room(&self) -> Result<Room> {
-        let (used, capacity) = (Bytes::gib(500), Bytes::gib(4000));
-        Ok(Room {
-            used,
-            capacity,
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        Ok(Room::of(Bytes::gib(500), Bytes::gib(4000)))
     }
 
     fn guest_stopped(&self) -> Arc<Notify> {

@@ -171,6 +171,8 @@ fn the_pool_grows_ahead_of_its_boxes_with_no_holes(rig: &Rig) {
     let size =
         || rustix::fs::statvfs(rig.pool()).map(|pool| pool.f_blocks * pool.f_frsize).unwrap();
     let before = size();
+    // It must not wait for a commit, by when a box could have written many gigabytes.
+    tool(&format!("mount -o remount,commit=300 {}", rig.pool().display()));
     rig.acquire("large");
     rig.run("large", "fallocate --length 3G large");
     wait_until("the pool has grown", || size() > before);

@@ -2,6 +2,9 @@
 //! with and without the multi-mount step, and each operation's time beyond the node's. The argument
 //! `operations` leaves the first out.
 
+#[expect(dead_code, reason = "other benchmarks use the rest")]
+#[path = "../benchmark/figures.rs"]
+mod figures;
 #[allow(dead_code, reason = "the tests use the rest")]
 mod site;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -14,17 +17,12 @@ use std::time::{Duration, Instant};
 use bb_box_backends::proxmox::multi_mount::clear_mark;
 use bb_box_tests::{Call, tool};
 
+use self::figures::{timed, verdict};
 use self::site::{LXC, Site};
 use self::stand_in::Busy;
 
 const ROUNDS: usize = 9;
 const TARGET: Duration = Duration::from_millis(100);
-
-fn timed(work: impl FnOnce()) -> Duration {
-    let began = Instant::now();
-    work();
-    began.elapsed()
-}
 
 fn main() {
     if std::env::args().all(|word| word != "operations") {
@@ -145,7 +143,7 @@ fn operations() {
     );
     for ((name, _), rows) in jobs.into_iter().zip(rows) {
         let (ours, nodes, calls, tools) = median(rows);
-        let verdict = if ours < TARGET { "met" } else { "**missed**" };
+        let verdict = verdict(ours < TARGET);
         println!("| {name} | {ours:.0?}, {verdict} | {nodes:.0?} | {calls} | {tools} |");
     }
 }

@@ -12,4 +12,5 @@ mod site;
 mod stand_in;
 mod storages;
 mod story;
+mod template;
 mod thin_pool;

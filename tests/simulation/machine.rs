@@ -187,13 +187,7 @@ impl Machine {
     pub fn new(method: RestoreMethod) -> Self {
         Self {
             method,
-            room: Room {
-                used: Bytes::gib(1),
-                capacity: Bytes::gib(10_000),
-                metadata_percent: None,
-                account: None,
-                starts: Default::default(),
-            },
+            room: Room::of(Bytes::gib(1), Bytes::gib(10_000)),
             price: None,
             guests: BTreeMap::new(),
             snapshots: BTreeMap::new(),

@@ -37,12 +37,15 @@ pub struct StandInGuest {
 impl StandInGuest {
     /// A root filesystem of a few files. A running guest sees the machine's `/usr` in it, read-only.
     pub fn make_root(root: &Path) {
-        for folder in "dev etc/ssh home/box proc root run sys tmp usr/local var/log".split(' ') {
+        for folder in "dev etc/ssh home/box proc root run sys tmp usr/local/bin var/log".split(' ')
+        {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
         for folder in ["bin", "lib", "lib64", "sbin"] {
             symlink(format!("usr/{folder}"), root.join(folder)).unwrap();
         }
+        // The machine's own would wait out its retries in each standard build.
+        symlink("/bin/false", root.join("usr/local/bin/npm")).unwrap();
         let users = "root:x:0:0::/root:/bin/bash\nbox:x:1000:1000::/home/box:/bin/bash\n";
         fs::write(root.join("etc/passwd"), users).unwrap();
         fs::write(root.join("etc/group"), "root:x:0:\nbox:x:1000:\n").unwrap();

@@ -24,6 +24,7 @@ cp -a /dev/{null,zero,full,random,urandom,tty} dev
 mount -t devpts -o newinstance,ptmxmode=0666 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
 ln -s /proc/self/fd dev/fd
+ln -s fd/0 dev/stdin
 mkdir -p usr/share run/share
 for own in local share; do mount --bind usr/$own run/$own; done
 mount --bind -o ro /usr usr

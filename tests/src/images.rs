@@ -3,6 +3,13 @@
 use crate::{Rig, wait_until};
 
 impl Rig {
+    /// A standard build then finds each tool missing at once.
+    pub fn cut_off_upstreams(&self) {
+        for name in ["nodeUrl", "githubUrl", "npmUrl"] {
+            self.ok(&["option", "set", &format!("general.images.{name}=http://127.0.0.1:9")]);
+        }
+    }
+
     /// It leaves no box, image or build.
     pub fn bake_an_image(&self, backend: &str, kind: &str) {
         let set = |word: &str| {

@@ -223,6 +223,7 @@ impl Desk {
     pub fn up() -> Self {
         let desk = Self { mac: Mac::new(), rig: Rig::unstarted() };
         desk.rig.ok(&["up", "--no-local"]);
+        desk.rig.ok(&["option", "set", "general.firstStandardBuild=false"]);
         let mut fields = vec![
             "--field=macos-image=macos-base".to_owned(),
             "--field=linux-image=linux-base".to_owned(),

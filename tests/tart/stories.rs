@@ -15,6 +15,7 @@ fn stories() {
         a_box_that_goes_down_is_noticed,
         a_linux_image_is_baked,
         warm_guests_are_claimed_and_retired,
+        a_standard_build_follows_a_linux_box,
     );
 }
 
@@ -163,4 +164,13 @@ fn warm_guests_are_claimed_and_retired(desk: &Desk) {
 
 fn a_linux_image_is_baked(desk: &Desk) {
     desk.rig.bake_an_image("tart", "linux-arm64");
+}
+
+fn a_standard_build_follows_a_linux_box(desk: &Desk) {
+    let rig = &desk.rig;
+    rig.cut_off_upstreams();
+    rig.ok(&["option", "set", "general.firstStandardBuild=true"]);
+    wait_until("it is built", || rig.json(&["images", "list"])[0]["last"]["passed"] == true);
+    desk.acquire("linux-arm64", "fox");
+    rig.run("fox", "test -x /usr/local/bin/bb-box-feature -a -s /usr/share/bb-box/image.json");
 }

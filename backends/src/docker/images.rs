@@ -53,7 +53,7 @@ impl Docker {
     /// `None` while the image that the backend names is not there.
     pub(super) async fn describe_base(&self) -> Result<Option<BaseImage>> {
         let Some(name) = &self.image else {
-            return Ok(Some(BaseImage { is_ours: true, ..BaseImage::given(STANDARD) }));
+            return Ok(Some(BaseImage::bare(STANDARD)));
         };
         Ok(self.engine.inspect(name).await?.and_then(|image| image.id).map(BaseImage::given))
     }

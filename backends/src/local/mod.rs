@@ -3,6 +3,7 @@
 //! Nothing here depends on the agent's process. Containers outlive it, and the next agent finds
 //! them again in the run folder.
 
+mod chores;
 mod container;
 mod guests;
 mod network;
@@ -14,7 +15,6 @@ mod storage;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -24,8 +24,9 @@ use bb_box_protocol::model::{
 };
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, Power};
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
+use self::chores::Chores;
 use self::container::{Containers, Stage};
 use self::network::Network;
 pub use self::requirements::check;
@@ -36,9 +37,6 @@ use crate::contents::Contents;
 use crate::{Backend, blocking};
 
 pub const BACKEND_ID: &str = "local";
-
-/// How often the pool's free space and quotas are looked at while boxes run and may be filling it.
-const POOL_CHECK: Duration = Duration::from_millis(500);
 
 /// As [`Local::open`], for callers that also build where there is no such backend.
 pub async fn open(
@@ -55,7 +53,7 @@ pub struct Local {
     network: Arc<Network>,
     containers: Arc<Containers>,
     abilities: Abilities,
-    _upkeep: JoinSet<()>,
+    _upkeep: (AbortOnDropHandle<()>, Chores),
 }
 
 impl Local {
@@ -77,17 +75,10 @@ impl Local {
         let network = Arc::new(Network::open(&site, settings).await?);
         let containers = Containers::find(site)?;
 
-        let mut upkeep = JoinSet::new();
-        upkeep.spawn(Arc::clone(&network).keep_firewall());
-        let chores: [Chore; 2] = [
-            |storage, _| storage.grow_ahead(),
-            |storage, containers| storage.tend_limits(|| containers.admitted()),
-        ];
-        for chore in chores {
-            upkeep.spawn(tend_pool(chore, Arc::clone(&storage), Arc::clone(&containers)));
-        }
+        let firewall = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&network).keep_firewall()));
+        let chores = Chores::start(&storage, &containers)?;
         let abilities = abilities(storage.disk_limit(), largest()?);
-        Ok(Self { abilities, storage, network, containers, _upkeep: upkeep })
+        Ok(Self { abilities, storage, network, containers, _upkeep: (firewall, chores) })
     }
 
     /// Shuts the boxes down and lets go of the pool, as the host itself shuts down.
@@ -158,20 +149,6 @@ fn largest() -> Result<Size> {
         memory_mib: u32::try_from(host.total_memory() / Bytes::mib(1).0)?,
         disk_gib: 256,
     })
-}
-
-type Chore = fn(&Storage, &Containers) -> Result<()>;
-
-async fn tend_pool(chore: Chore, storage: Arc<Storage>, containers: Arc<Containers>) {
-    loop {
-        containers.until_any_runs().await;
-        let (storage, containers) = (Arc::clone(&storage), Arc::clone(&containers));
-        if let Err(error) = blocking(move || chore(&storage, &containers)).await {
-            tracing::warn!("could not tend the pool: {error:#}");
-            tokio::time::sleep(20 * POOL_CHECK).await;
-        }
-        tokio::time::sleep(POOL_CHECK).await;
-    }
 }
 
 #[async_trait]

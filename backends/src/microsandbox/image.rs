@@ -20,7 +20,7 @@ impl Microsandbox {
         match &self.settings.image {
             Image::Named(name) => Some(BaseImage::given(name.clone())),
             Image::Archive(path) => tag_of(path).ok().map(BaseImage::given),
-            Image::Standard => Some(BaseImage { is_ours: true, ..BaseImage::given("standard") }),
+            Image::Standard => Some(BaseImage::bare("standard")),
         }
     }
 

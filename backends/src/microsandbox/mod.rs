@@ -54,6 +54,7 @@ pub fn abilities(docker: bool, largest: Size) -> Abilities {
         ),
         price: None,
         sizing: Sizing {
+            disks_only_grow: false,
             changes_only_while_stopped: true,
             survives_disk_restore: true,
             ..Sizing::default()

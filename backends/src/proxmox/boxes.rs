@@ -16,6 +16,7 @@ use super::labels::{self, Role};
 use super::memo::Memo;
 use super::reach::BOOT_DEADLINE;
 use super::settings::Flavor;
+use super::template::Template;
 use super::{Proxmox, Site};
 use crate::inside::{Inside, Start, Started};
 use crate::{Guests, Progress, not_running};
@@ -27,27 +28,41 @@ impl Site {
         source: &Source,
         progress: &Progress,
     ) -> Result<Guest> {
-        let found = match source {
-            Source::StandardImage => self
-                .template()
-                .map(|(build, guest)| (Some(build), Origin { guest, snapshot: None })),
-            Source::Snapshot(id) => self.origin_of(id).map(|origin| (None, origin)),
+        let build = match source {
+            Source::StandardImage => None,
+            Source::Snapshot(id) => Some(id),
+        };
+        let template = self.template().ok();
+        let from = match build {
+            None => template.as_ref().map(|template| template.guest.vmid),
+            Some(id) => self.origin_of(id).ok().map(|origin| origin.guest.vmid),
         };
         // An earlier agent's clone may be this very box, and a VM's has no description at first.
-        let vmid = found.as_ref().ok().map(|(_, origin)| origin.guest.vmid);
-        self.tasks.until_inherited_end(|task: &Task| task.is_clone() && task.vmid == vmid).await?;
+        self.tasks.until_inherited_end(|task: &Task| task.is_clone() && task.vmid == from).await?;
         if let Some(guest) = self.box_if_any(&label.id)? {
             return Ok(guest);
         }
-        let ((build, origin), marks) = (found?, |vmid| labels::of_box(label, vmid));
-        if let Some(build) = build {
-            self.require_no_shrink(&origin.guest, label.size.disk_gib)?;
-            if let Some(guest) = self.claim_warm(&build, marks).await? {
+        let marks = |vmid| labels::of_box(label, vmid);
+        if let Some(template) =
+            template.filter(|it| build.is_none() || it.making.build.as_ref() == build)
+        {
+            // BB Box chose the size of a build's box, and a larger one does as well.
+            if label.owner != Owner::Build {
+                self.require_no_shrink(&template.guest, label.size.disk_gib)?;
+            }
+            if let Some(guest) = self.claim_warm(&template, marks).await? {
                 return Ok(guest);
             }
         }
+        let (origin, _place) = match build {
+            Some(id) => (self.origin_of(id)?, None),
+            None => {
+                let (Template { guest, .. }, place) = self.template_to_clone().await?;
+                (Origin { guest, snapshot: None }, Some(place))
+            }
+        };
         progress.send_replace(format!("Cloning the {}", origin.guest));
-        self.clone_guest(&origin, marks).await
+        self.clone_guest(&origin, None, marks).await
     }
 
     /// The values that give the guest this label, at the size that it has.
@@ -158,7 +173,11 @@ impl Guests for Proxmox {
             Inside::new(&site.program, &exec).start(start).await
         };
         let (pid, started): (Result<_>, _) = tokio::join!(pid, inside);
-        let (pid, Started { identity, warnings }) = (pid?, started?);
+        let (pid, Started { identity, mut warnings }) = (pid?, started?);
+        if guest.size().disk_gib > label.size.disk_gib && label.image.is_some() {
+            let has = guest.size().disk();
+            warnings.push(format!("Its disk has {has}, as its image's has: Proxmox shrinks none."));
+        }
         let guest = site.again(&guest)?;
         if admission.is_some() {
             let onboot = parameter("onboot", u8::from(identity.status.boot.lets_box_run()));

@@ -23,22 +23,6 @@ pub struct Origin {
 }
 
 impl Site {
-    /// The newest, with its build.
-    pub(super) fn template(&self) -> Result<(String, Guest)> {
-        let with_build = |(role, guest): (Role, Guest)| match role {
-            Role::Template(build) if guest.is_template() => Some((build, guest)),
-            _ => None,
-        };
-        let newest =
-            self.own_guests()?.into_iter().filter_map(with_build).max_by(|a, b| a.0.cmp(&b.0));
-        Ok(newest.ok_or_else(|| {
-            Failure::refused(
-                format!("the node {} has no template of this install", self.node.name),
-                format!("Run `bb-box-agent prepare {}` there.", self.flavor.backend_type()),
-            )
-        })?)
-    }
-
     /// The box that holds the snapshot.
     pub(super) fn holder_of(&self, id: &SnapshotId) -> Result<Option<Guest>> {
         let boxes = self.guests_that(|role| matches!(role, Role::Box(_)))?;
@@ -67,14 +51,17 @@ impl Site {
     }
 
     pub(super) fn free_vmids(&self) -> Result<Vec<u32>> {
-        let taken = self.node.taken_vmids()?;
+        let mut taken = self.node.taken_vmids()?;
+        taken.extend(self.vmid_being_refreshed());
         Ok(self.settings.vmids.clone().filter(|vmid| !taken.contains(vmid)).collect())
     }
 
     /// The clone has its name and description from its first moment, so it is always found again.
+    /// It gets the wanted VMID, unless someone else has taken that.
     pub(super) async fn clone_guest(
         &self,
         origin: &Origin,
+        wanted: Option<u32>,
         marks: impl Fn(u32) -> Result<Marks>,
     ) -> Result<Guest> {
         let turn = self.turn(&origin.guest).await?;
@@ -90,7 +77,8 @@ impl Site {
             // Proxmox reserves no VMID, so ours is held until the clone has it.
             let claim =
                 |vmid| Some((vmid, self.queue(format!("new {vmid}")).try_lock_owned().ok()?));
-            let mut untried = self.free_vmids()?.into_iter().filter(|vmid| !tried.contains(vmid));
+            let candidates = wanted.into_iter().chain(self.free_vmids()?);
+            let mut untried = candidates.filter(|vmid| !tried.contains(vmid));
             let (vmid, _claim) = untried.find_map(claim).ok_or_else(|| self.no_vmid())?;
             tried.insert(vmid);
 
@@ -116,6 +104,17 @@ impl Site {
                 (Err(error), _) => return Err(error),
             }
         }
+    }
+
+    /// Disarms a new clone, and makes it one that cannot start.
+    pub(super) async fn make_template(&self, clone: &Guest, marks: Marks) -> Result<Guest> {
+        let turn = self.turn(clone).await?;
+        self.set(&turn.guest, self.disarming(&turn.guest, marks)?).await?;
+        let _checked_below =
+            self.tasks.run(&self.work(clone, "/template", "template", Vec::new())).await?;
+        let made = self.again(clone)?;
+        anyhow::ensure!(made.is_template(), not_done(&format!("make the {made} a template")));
+        Ok(made)
     }
 
     pub(super) fn no_vmid(&self) -> Failure {

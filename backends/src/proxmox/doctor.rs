@@ -8,6 +8,7 @@ use super::Site;
 use super::api::parameter;
 use super::labels::Role;
 use super::prepare::{grants, major_version};
+use super::template::Template;
 
 /// What is well, or what is not.
 type Look = Result<String>;
@@ -98,7 +99,7 @@ impl Site {
     }
 
     fn check_templates(&self) -> Look {
-        let (build, template) = self.template()?;
+        let Template { making, guest: template } = self.template()?;
         for (role, guest) in self.own_guests()? {
             if let Role::HeldCopy(_, id) = role
                 && !guest.is_template()
@@ -112,7 +113,8 @@ impl Site {
                 .into());
             }
         }
-        Ok(format!("boxes are cloned from the {template}, built {build}"))
+        let built = making.record.map_or(making.prepared, |record| record.built.to_string());
+        Ok(format!("boxes are cloned from the {template}, built {built}"))
     }
 
     fn check_vmids(&self) -> Look {

@@ -119,6 +119,7 @@ impl Site {
         let theirs = guest.now.tags().filter(|tag| !labels::is_own_tag(tag));
         let mut tags: Vec<_> = theirs.chain(marks.tags.iter().map(String::as_str)).collect();
         tags.sort_unstable();
+        tags.dedup();
         vec![
             parameter("tags", tags.join(";")),
             parameter(self.flavor.name_key(), marks.name),

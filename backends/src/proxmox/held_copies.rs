@@ -2,14 +2,13 @@
 //! cannot start. A copy that is not a template is never trusted. It is deleted and made again from the
 //! snapshot, which the release keeps until then.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bb_box_protocol::model::{SnapshotId, SnapshotLabel};
 use bb_box_protocol::wire::command::HeldCopy;
 
 use super::Site;
 use super::api::Task;
 use super::config::Guest;
-use super::guests::not_done;
 use super::labels::{Role, Saved};
 use crate::Progress;
 
@@ -42,15 +41,8 @@ impl Site {
         self.drop_saved_memory(&self.turn(&origin.guest).await?.guest).await?;
 
         progress.send_replace(format!("Copying \"{}\"", label.name));
-        let copy = self.clone_guest(&origin, |vmid| saved.marks_of_copy(vmid)).await?;
-        let turn = self.turn(&copy).await?;
-        self.set(&turn.guest, self.disarming(&turn.guest, saved.marks_of_copy(copy.vmid)?)?)
-            .await?;
-        let _checked_below =
-            self.tasks.run(&self.work(&copy, "/template", "template", Vec::new())).await?;
-        let copy = self.again(&copy)?;
-        ensure!(copy.is_template(), not_done(&format!("make the {copy} a template")));
-        Ok(copy)
+        let copy = self.clone_guest(&origin, None, |vmid| saved.marks_of_copy(vmid)).await?;
+        self.make_template(&copy, saved.marks_of_copy(copy.vmid)?).await
     }
 
     pub(super) async fn relabel_copy(&self, copy: &Guest, label: &SnapshotLabel) -> Result<Saved> {
@@ -62,9 +54,8 @@ impl Site {
     /// Returns whether one of them ran. The caller is first in the snapshot's queue.
     async fn drop_unfinished(&self, id: &SnapshotId) -> Result<bool> {
         let source = self.holder_of(id)?.map(|guest| guest.vmid);
-        let is_copying = |task: &Task| {
-            task.kind.ends_with("template") || (task.is_clone() && task.vmid == source)
-        };
+        let is_copying =
+            |task: &Task| task.is_templating() || (task.is_clone() && task.vmid == source);
         self.tasks.until_inherited_end(is_copying).await?;
         let mut any_ran = false;
         for copy in self.copies_of(id)?.iter().filter(|copy| !copy.is_template()) {

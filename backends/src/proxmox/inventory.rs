@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use bb_box_protocol::model::{BaseImage, BoxId};
+use bb_box_protocol::model::BoxId;
 use bb_box_protocol::wire::command::HeldSnapshot;
 use bb_box_protocol::wire::link::{HeldGuest, Inventory, OutsideRollback, Power, Unreadable};
 
@@ -26,7 +26,7 @@ impl Site {
             .collect();
 
         let (mut inventory, guests) = (Inventory::default(), self.own_guests()?);
-        inventory.base_image = self.template().ok().map(|(build, _)| BaseImage::given(build));
+        inventory.base_image = self.base_image();
         for (role, guest) in &guests {
             let Role::Box(id) = role else { continue };
             match self.describe(id, guest, running.get(&guest.vmid.into())) {

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::config::{Guest, Section};
+use super::template::Making;
 
 /// Proxmox shows a description as Markdown. Inside a fence, a person's words stay text.
 const FENCE: &str = "```";
@@ -29,9 +30,9 @@ pub const WARM_TAG: &str = "warm";
 pub enum Role {
     Box(BoxId),
     HeldCopy(BoxId, SnapshotId),
-    /// With the build that it was cloned from.
+    /// With the stamp of the template that it was cloned from.
     Warm(String),
-    /// With its build, which sorts by time.
+    /// With when it was prepared.
     Template(String),
 }
 
@@ -90,7 +91,7 @@ fn decode<T: DeserializeOwned>(description: &str) -> Result<T> {
 }
 
 /// Only ASCII, which every version of Proxmox hands back as it was given.
-fn fenced(value: &impl Serialize) -> Result<String> {
+pub fn fenced(value: &impl Serialize) -> Result<String> {
     let mut json = String::new();
     for unit in stored::encode(value)?.encode_utf16() {
         match u8::try_from(unit) {
@@ -158,11 +159,18 @@ pub fn of_warm(install: &InstallId, build: &str, vmid: u32) -> Marks {
     of_stock(install, WARM_TAG, build, vmid)
 }
 
-pub fn of_template(install: &InstallId, built: Timestamp, vmid: u32) -> Marks {
-    let mut marks = of_stock(install, "template", &format!("{built:.3}"), vmid);
+pub fn of_template(install: &InstallId, making: &Making, vmid: u32) -> Result<Marks> {
+    let mut marks = of_stock(install, "template", &making.prepared, vmid);
+    marks.description += &fenced(making)?;
     // Its clones inherit this one, and keep it.
     marks.tags.push(format!("template.{vmid}"));
-    marks
+    Ok(marks)
+}
+
+/// One that has lost its label still serves, and nothing is added to it unasked.
+pub fn read_template(guest: &Guest, prepared: String) -> Making {
+    let unlabelled = || Making { is_supplied: true, ..Making::default() };
+    Making { prepared, ..decode(&guest.now.description).unwrap_or_else(|_| unlabelled()) }
 }
 
 pub fn snapshot_name(id: &SnapshotId) -> String {

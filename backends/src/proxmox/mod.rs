@@ -23,6 +23,7 @@ mod reach;
 mod settings;
 mod snapshots;
 mod storage;
+mod template;
 mod warm;
 
 use std::path::PathBuf;
@@ -35,6 +36,7 @@ use bb_box_protocol::model::{
     Abilities, Bytes, InstallId, KindAbilities, RESET_VERSION, RestoreMethod, Room, Secret, Size,
     Sizing,
 };
+use bb_box_protocol::wire::command::Promotion;
 use bb_box_protocol::wire::link::Inventory;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -154,7 +156,11 @@ fn abilities_on(flavor: Flavor, storage: &Storage, largest: Size) -> Abilities {
         forks_share_data: storage.is_thin(),
         held_copies: true,
         contents: Err("Proxmox's API gives no way to a snapshot's files".to_owned()),
-        sizing: Sizing { changes_only_while_stopped: flavor == Flavor::Qemu, ..Sizing::default() },
+        sizing: Sizing {
+            changes_only_while_stopped: flavor == Flavor::Qemu,
+            disks_only_grow: true,
+            ..Sizing::default()
+        },
         price: None,
     }
 }
@@ -176,6 +182,10 @@ impl Backend for Proxmox {
 
     fn guest_stopped(&self) -> Arc<Notify> {
         self.site.tasks.outside_work()
+    }
+
+    async fn promote(&self, promotion: &Promotion) -> Result<()> {
+        self.site.refresh_template(promotion).await
     }
 
     async fn checks(&self) -> Vec<Finding> {

@@ -158,12 +158,6 @@ impl Storage {
             .with_context(|| format!("the storage {} is not active", self.name))?;
         // What a filesystem reserves is neither used nor free, and counts as used.
         let used = Bytes(total.saturating_sub(free));
-        Ok(Room {
-            used,
-            capacity: Bytes(total),
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        Ok(Room::of(used, Bytes(total)))
     }
 }

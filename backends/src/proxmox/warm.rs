@@ -7,6 +7,7 @@ use super::Site;
 use super::clones::Origin;
 use super::config::Guest;
 use super::labels::{self, Marks, Role, WARM_TAG};
+use super::template::Template;
 
 impl Site {
     /// Never returns.
@@ -19,9 +20,9 @@ impl Site {
         }
     }
 
-    fn warm_guests(&self, build: &str) -> Result<Vec<Guest>> {
-        let mut guests =
-            self.guests_that(|role| matches!(role, Role::Warm(own) if own == build))?;
+    fn warm_guests(&self, template: &Template) -> Result<Vec<Guest>> {
+        let role = Role::Warm(template.making.stamp());
+        let mut guests = self.guests_that(|own| *own == role)?;
         guests.retain(|guest| guest.has_tag(WARM_TAG) && guest.lock().is_none());
         Ok(guests)
     }
@@ -29,34 +30,33 @@ impl Site {
     async fn fill(&self) -> Result<()> {
         let _filling = self.queue(format!("filling {:?}", self.flavor)).lock_owned().await;
         self.tasks.until_inherited_end(|task| task.is_clone()).await?;
-        let template = self.template().ok();
-        let wanted =
-            template.as_ref().map_or(Ok(Vec::new()), |(build, _)| self.warm_guests(build))?;
-        let stays = |guest: &Guest| {
-            wanted.iter().take(self.settings.warm).any(|own| own.vmid == guest.vmid)
-        };
-        for guest in self.guests_that(|role| matches!(role, Role::Warm(_)))? {
-            if !stays(&guest) {
-                self.remove(&guest).await?;
+        loop {
+            let found = self.template_to_clone().await;
+            let mut wanted =
+                found.as_ref().map_or(Ok(Vec::new()), |(it, _)| self.warm_guests(it))?;
+            wanted.truncate(self.settings.warm);
+            for guest in self.guests_that(|role| matches!(role, Role::Warm(_)))? {
+                if wanted.iter().all(|own| own.vmid != guest.vmid) {
+                    self.remove(&guest).await?;
+                }
             }
-        }
-        let Some((build, guest)) = template else { return Ok(()) };
-        let origin = Origin { guest, snapshot: None };
-        while self.warm_guests(&build)?.len() < self.settings.warm {
-            let marks = |vmid| Ok(labels::of_warm(&self.install, &build, vmid));
-            let guest = self.clone_guest(&origin, marks).await?;
+            if wanted.len() == self.settings.warm {
+                return Ok(());
+            }
+            let (Template { making, guest }, _place) = found?;
+            let marks = |vmid| Ok(labels::of_warm(&self.install, &making.stamp(), vmid));
+            let guest = self.clone_guest(&Origin { guest, snapshot: None }, None, marks).await?;
             self.set(&guest, self.disarming(&guest, marks(guest.vmid)?)?).await?;
         }
-        Ok(())
     }
 
     /// Gives one of them its new description, which makes it that box's.
     pub(super) async fn claim_warm(
         &self,
-        build: &str,
+        template: &Template,
         marks: impl Fn(u32) -> Result<Marks>,
     ) -> Result<Option<Guest>> {
-        for guest in self.warm_guests(build)? {
+        for guest in self.warm_guests(template)? {
             if let Ok(Some(turn)) = self.turn_if_any(&guest).await {
                 let description =
                     super::api::parameter("description", marks(guest.vmid)?.description);

@@ -181,7 +181,8 @@ impl Guests for Tart {
         progress: &Progress,
     ) -> Result<Boot> {
         let mut held = self.mac.hold(&label.id).await?;
-        self.mac.tidy(&label.id).await?;
+        let id = label.id.clone();
+        self.mac.with_store(move |store| store.clear_work(&id)).await?;
         progress.send_replace(format!(
             "{} the VM",
             if held.vm.has_memory() { "Resuming" } else { "Booting" }
@@ -190,6 +191,8 @@ impl Guests for Tart {
         held.note.label = BoxLabel { size: held.note.label.size, ..label.clone() };
         let boot = held.start(admission).await;
         self.mac.watch(&label.id);
+        // Only now, as the VM's start would have to share the drive with it.
+        self.mac.empty_trash_later();
         boot
     }
 

@@ -176,7 +176,7 @@ pub fn abilities(kinds: &[&str], can_attach: bool, largest: Size) -> Abilities {
         held_copies: false,
         contents: Err("each is a whole disk image, and a guest's filesystem is not mounted on the host to be read".to_owned()),
         price: None,
-        sizing: Sizing { changes_only_while_stopped: true, ..Sizing::default() },
+        sizing: Sizing { changes_only_while_stopped: true, disks_only_grow: true, ..Sizing::default() },
         by_kind: kinds.iter().map(of_kind).collect(),
     }
 }
@@ -218,7 +218,7 @@ impl Backend for Tart {
         let inventory = self.mac.with_store(read).await?;
         inventory.guests.iter().for_each(|guest| self.mac.watch(&guest.label.id));
         let linux = self.mac.images.iter().find(|image| image.os == Os::Linux);
-        let base_image = linux.map(|image| BaseImage::given(self.mac.build_of(image)));
+        let base_image = linux.map(|image| BaseImage::bare(self.mac.build_of(image)));
         Ok(Inventory { base_image, ..inventory })
     }
 

@@ -65,8 +65,7 @@ impl Held<'_> {
         let (restored, restore) = (label.clone(), restore.clone());
         self.mac
             .with_store(move |store| restore::put_in_place(store, &restored, &saved, &restore))
-            .await?;
-        self.mac.tidy(&label.id).await
+            .await
     }
 
     async fn resume_after_take(&mut self, was_admitted: bool) -> Result<()> {
@@ -89,17 +88,14 @@ impl Mac {
         .await
     }
 
-    /// Deletes what the box's takes and restores left. Freeing a large disk takes time, which no
-    /// caller need wait for.
-    pub(super) async fn tidy(&self, id: &BoxId) -> Result<()> {
-        let (id, store) = (id.clone(), self.store.clone());
-        self.with_store(move |store| store.clear_work(&id)).await?;
+    /// Freeing a large disk takes time, which no caller need wait for.
+    pub(super) fn empty_trash_later(&self) {
+        let store = self.store.clone();
         tokio::task::spawn_blocking(move || {
             if let Err(error) = store.empty_trash() {
                 tracing::warn!("{error:#}");
             }
         });
-        Ok(())
     }
 }
 
@@ -223,11 +219,10 @@ impl Snapshots for Tart {
 
     async fn delete(&self, id: &SnapshotId) -> Result<()> {
         let id = id.clone();
-        self.mac
-            .with_store(move |store| match store.find_snapshot(&id)? {
-                Some(_) => store.delete(&store.copy(&id).folder),
-                None => store.empty_trash(),
-            })
-            .await
+        let remove = move |store: &Store| match store.find_snapshot(&id)? {
+            Some(_) => store.remove(&store.copy(&id).folder),
+            None => Ok(()),
+        };
+        self.mac.with_store(remove).await.map(|()| self.mac.empty_trash_later())
     }
 }

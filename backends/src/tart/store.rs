@@ -247,13 +247,18 @@ impl Store {
         files::names_in(&trash)?.iter().try_for_each(|name| files::remove_folder(&trash.join(name)))
     }
 
-    /// Durably, and with its room given back.
-    pub fn delete(&self, folder: &Path) -> Result<()> {
+    /// Throws it away, durably.
+    pub fn remove(&self, folder: &Path) -> Result<()> {
         if folder.exists() {
             self.throw_away(folder)?;
             files::settle(folder.parent().context("it has no folder")?)?;
         }
-        self.empty_trash()
+        Ok(())
+    }
+
+    /// With its room given back.
+    pub fn delete(&self, folder: &Path) -> Result<()> {
+        self.remove(folder).and_then(|()| self.empty_trash())
     }
 
     /// Throws away whatever a take or a restore of the box left.
@@ -278,14 +283,7 @@ impl Store {
             Ok::<_, anyhow::Error>(blocks * u64::try_from(i128::from(volume.f_bsize))?)
         };
         let (capacity, free) = (bytes(volume.f_blocks)?, bytes(volume.f_bavail)?);
-        let (used, capacity) = (Bytes(capacity.saturating_sub(free)), Bytes(capacity));
-        Ok(Room {
-            used,
-            capacity,
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        Ok(Room::of(Bytes(capacity.saturating_sub(free)), Bytes(capacity)))
     }
 
     pub fn free(&self) -> Result<Bytes> {

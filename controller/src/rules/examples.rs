@@ -30,13 +30,7 @@ pub fn offer() -> Offer {
             price: None,
             largest: Size { cores: 16, memory_mib: 65_536, disk_gib: 256 },
         },
-        room: Room {
-            used: Bytes::gib(1),
-            capacity: Bytes::gib(100),
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        },
+        room: Room::of(Bytes::gib(1), Bytes::gib(100)),
     }
 }
 

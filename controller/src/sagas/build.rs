@@ -3,6 +3,7 @@
 //! Both run its scripts in a new box, finalize that and stop it. A try then starts the same box for the
 //! checks. A build takes a snapshot, deletes the box, and checks a trial box made from the snapshot.
 //! Only the transaction that records the last passed check puts the snapshot in the old build's place.
+//! A standard build may then replace the backend's own image too, which no box depends on.
 //! Whatever fails, both boxes are deleted, and the sweep deletes a snapshot that no image has.
 
 use anyhow::{Context as _, Result};
@@ -11,7 +12,7 @@ use bb_box_protocol::model::{
     BoxId, BoxImage, BoxLabel, Failure, FailureKind, IMAGE_CONTRACT, ImageRecord, LayerRecord,
     Owner, SnapshotId, SnapshotLabel,
 };
-use bb_box_protocol::wire::command::{Command, Done, Flush, Outcome, Ran, StopManner};
+use bb_box_protocol::wire::command::{Command, Done, Flush, Outcome, Promotion, Ran, StopManner};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,7 @@ pub struct Build {
     ready_millis: u64,
     outcome: Box<BuildOutcome>,
     was_interrupted: bool,
+    notes: Vec<String>,
     step: Step,
     step_began: Timestamp,
 }
@@ -57,6 +59,7 @@ enum Step {
     StartTrial,
     /// The contract's is the first, and the plan's follow.
     Check(usize),
+    Promote,
     Destroy,
     /// A try's box gets its owner, and then starts as theirs.
     Claim,
@@ -92,6 +95,7 @@ impl Build {
             ready_millis: 0,
             outcome: Box::default(),
             was_interrupted: false,
+            notes: Vec::new(),
             step: Step::Create,
             step_began: now,
         })
@@ -193,7 +197,16 @@ impl Build {
             return Ok(Err(Failure::failed(problems.join("; "), "Mend the script.")));
         }
         self.outcome.passed = true;
-        self.wind_up(cx).map(Ok)
+        match self.promotion() {
+            Some(_) => Ok(Ok(Step::Promote)),
+            None => self.wind_up(cx).map(Ok),
+        }
+    }
+
+    fn promotion(&self) -> Option<Promotion> {
+        let Purpose::Bake { root, promotes: true, .. } = &self.plan.purpose else { return None };
+        let (build, record) = (self.snapshot.clone(), (*self.record).clone());
+        Some(Promotion { root: root.clone()?, build, record })
     }
 
     fn slot(&self, cx: &Context) -> Result<records::Slot> {
@@ -324,6 +337,10 @@ impl Saga for Build {
                     self.plan.checks.get(index - 1).context("there is no such check")?;
                 (scripts::check(&cx.records.get_box(&id)?, check), "Checking")
             }
+            Step::Promote => {
+                let promotion = self.promotion().context("the build replaces no image")?;
+                (Command::Promote(Box::new(promotion)), "Putting the build in place")
+            }
             Step::DestroyBuildBox | Step::Destroy => (Command::Destroy { id }, "Clearing up"),
             Step::Claim => (Command::Resize { label }, "Handing the box over"),
         };
@@ -334,12 +351,22 @@ impl Saga for Build {
         self.step = match (self.step, outcome) {
             (Step::Destroy, Ok(_)) => {
                 release::mark_released(&self.label.id, cx)?;
-                return self.finish(Vec::new(), cx);
+                return self.finish(self.notes.clone(), cx);
             }
             (Step::Destroy, Err(failure)) => {
                 let next = "BB Box tries again every few minutes.";
                 let message = format!("the box of a build cannot be deleted yet: {failure}");
                 return Ok(Next::Stuck(Failure::failed(message, next)));
+            }
+            (Step::Promote, outcome) => {
+                if let Err(failure) = outcome {
+                    let text = format!(
+                        "New boxes get the build, but it did not replace the backend's own image: {failure}."
+                    );
+                    cx.log(&self.id, "warning", &text)?;
+                    self.notes.push(text);
+                }
+                self.wind_up(cx)?
             }
             (Step::Claim, Ok(_)) => Step::Admit,
             (Step::Claim | Step::Admit, outcome) => {

@@ -69,8 +69,9 @@ impl Context<'_> {
         let mut used = vec![(name, kind.clone()), (ImageName::standard(), kind)];
         used.dedup();
         used.extend(below.map(|layer| (ImageName::standard(), layer.on)));
-        let is_ours = host.base_images.lock().get(&record.backend).is_some_and(|base| base.is_ours);
-        let may_bake = is_ours || used.len() > 1;
+        let wants_first_build =
+            host.base_images.lock().get(&record.backend).is_some_and(|base| base.wants_first_build);
+        let may_bake = wants_first_build || used.len() > 1;
         for (image, kind) in used {
             let mut slot =
                 self.records.slot((&record.host, &record.backend), &image, &kind, now)?;

@@ -255,6 +255,8 @@ pub enum Purpose {
         inputs: String,
         pinned: bool,
         held_copy: bool,
+        /// Whether it may then take the place of the backend's own image.
+        promotes: bool,
     },
 }
 

@@ -37,6 +37,8 @@ pub struct Sizing {
     pub changes_only_while_stopped: bool,
     /// A restore of a disk alone leaves the box the cores and memory that it has.
     pub survives_disk_restore: bool,
+    /// A box has at least the disk of what it was copied from.
+    pub disks_only_grow: bool,
 }
 
 impl Abilities {
@@ -140,4 +142,11 @@ pub struct Room {
     /// Where snapshots have a price, and the provider's figures could be read.
     pub account: Option<Account>,
     pub starts: Starts,
+}
+
+impl Room {
+    /// Of storage that is bound by its size alone.
+    pub fn of(used: Bytes, capacity: Bytes) -> Self {
+        Self { used, capacity, metadata_percent: None, account: None, starts: Starts::Unlimited }
+    }
 }

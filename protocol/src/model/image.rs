@@ -188,8 +188,8 @@ pub struct LayerRecord {
 pub struct BaseImage {
     /// Changes when the person gives the backend another, which ends the builds made on this one.
     pub id: String,
-    /// Whether BB Box makes it. If not, nothing is added to it unasked.
-    pub is_ours: bool,
+    /// To an image that the person supplied as the standard one, nothing is added unasked.
+    pub wants_first_build: bool,
     pub record: BaseRecord,
 }
 
@@ -204,7 +204,12 @@ pub enum BaseRecord {
 impl BaseImage {
     /// One that the person made, and that the backend does not look into.
     pub fn given(id: impl Into<String>) -> Self {
-        Self { id: id.into(), is_ours: false, record: BaseRecord::Unread }
+        Self { id: id.into(), wants_first_build: false, record: BaseRecord::Unread }
+    }
+
+    /// One that only a standard build gives its tools.
+    pub fn bare(id: impl Into<String>) -> Self {
+        Self { wants_first_build: true, ..Self::given(id) }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::session::Session;
 use crate::model::{
     BackendId, BoxId, BoxKey, BoxLabel, Bytes, Capture, CommandId, DiskPath, Failure,
-    IdentityReading, OperationId, Size, SnapshotId, SnapshotLabel,
+    IdentityReading, ImageRecord, OperationId, Size, SnapshotId, SnapshotLabel,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +90,16 @@ pub enum Command {
         saved: SnapshotId,
         path: DiskPath,
     },
+    /// Lets a standard build take the place of the backend's own image.
+    Promote(Box<Promotion>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Promotion {
+    /// The ID of the image that it was built on.
+    pub root: String,
+    pub build: SnapshotId,
+    pub record: ImageRecord,
 }
 
 impl Command {

@@ -6,7 +6,7 @@ mod process;
 mod spec;
 mod watches;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::model::{BoxId, BoxLabel, InstallId};
-use tokio::sync::{Notify, watch};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use self::cgroup::Cgroup;
 pub use self::process::{Container, Ending, Stage};
@@ -27,7 +28,7 @@ const INOTIFY_INSTANCES: u32 = 1024;
 pub struct Containers {
     site: Arc<Site>,
     cgroup: Cgroup,
-    by_box: watch::Sender<HashMap<BoxId, Arc<Container>>>,
+    by_box: Mutex<HashMap<BoxId, Arc<Container>>>,
     pub stopped_by_itself: Arc<Notify>,
 }
 
@@ -42,7 +43,7 @@ impl Containers {
         let containers = Arc::new(Self {
             site,
             cgroup,
-            by_box: watch::Sender::default(),
+            by_box: Mutex::default(),
             stopped_by_itself: Arc::default(),
         });
         for entry in fs::read_dir(containers.site.containers())? {
@@ -61,17 +62,19 @@ impl Containers {
     }
 
     pub fn running(&self, id: &BoxId) -> Option<Arc<Container>> {
-        self.by_box.borrow().get(id).filter(|container| container.is_alive()).cloned()
+        self.by_box.lock().get(id).filter(|container| container.is_alive()).cloned()
     }
 
-    pub fn admitted(&self) -> Vec<BoxId> {
-        let all = self.by_box.borrow();
-        let admitted = all.iter().filter(|(_, container)| container.has_reached(Stage::Admitted));
-        admitted.map(|(id, _)| id.clone()).collect()
+    pub fn boxes(&self) -> HashSet<BoxId> {
+        self.by_box.lock().keys().cloned().collect()
     }
 
-    pub async fn until_any_runs(&self) {
-        self.by_box.subscribe().wait_for(|containers| !containers.is_empty()).await.ok();
+    pub fn is_admitted(&self, id: &BoxId) -> bool {
+        self.running(id).is_some_and(|container| container.has_reached(Stage::Admitted))
+    }
+
+    pub fn any_runs(&self) -> bool {
+        !self.by_box.lock().is_empty()
     }
 
     /// Starts the guest program as a container's first process. It waits for the agent.
@@ -97,14 +100,11 @@ impl Containers {
 
     fn watch(self: &Arc<Self>, id: BoxId, container: Container) -> Arc<Container> {
         let container = Arc::new(container);
-        self.by_box
-            .send_modify(|containers| drop(containers.insert(id.clone(), Arc::clone(&container))));
+        self.by_box.lock().insert(id.clone(), Arc::clone(&container));
         let (this, watched) = (Arc::clone(self), Arc::clone(&container));
         tokio::spawn(async move {
             watched.ended().await;
-            this.by_box.send_modify(|containers| {
-                containers.retain(|_, other| !Arc::ptr_eq(other, &watched))
-            });
+            this.by_box.lock().retain(|_, other| !Arc::ptr_eq(other, &watched));
             if !watched.was_told_to_stop() {
                 tracing::info!("{id} stopped by itself");
                 this.stopped_by_itself.notify_one();

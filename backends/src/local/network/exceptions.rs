@@ -9,8 +9,9 @@ use bb_box_protocol::wire::guest;
 use ipnet::Ipv4Net;
 use url::{Host, Url};
 
+use super::apt;
+use crate::blocking;
 use crate::local::Settings;
-use crate::{blocking, program};
 
 /// An offline host must not hold up the agent's start.
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
@@ -33,7 +34,7 @@ pub struct Exceptions {
 
 impl Exceptions {
     pub async fn of_this_host(settings: &Settings) -> Self {
-        let (apt_proxies, apt_mirrors) = blocking(|| Ok(apt_set_up())).await.unwrap_or_default();
+        let of_apt = blocking(|| Ok(apt::proxies_and_mirrors())).await.unwrap_or_default();
         let read = |path| std::fs::read(path).unwrap_or_default();
         let mut exceptions = Self::from_resolv_conf(&read("/etc/resolv.conf"));
         if exceptions.resolvers.contains(&RESOLVED_STUB) {
@@ -47,7 +48,7 @@ impl Exceptions {
 
         let proxies =
             settings.proxies.iter().filter(|(name, _)| name != "no_proxy").map(|(_, url)| url);
-        let urls = proxies.chain(&settings.mirrors).chain(&apt_proxies).chain(&apt_mirrors);
+        let urls = proxies.chain(&settings.mirrors).chain(&of_apt);
         let lookups =
             urls.flat_map(|list| list.split([',', '|'])).filter_map(parse_url).map(look_up);
         exceptions.services =
@@ -108,25 +109,6 @@ impl Exceptions {
 fn is_bound(address: Ipv4Addr) -> bool {
     let local = format!(": {:08X}:0035 ", u32::from_ne_bytes(address.octets()));
     std::fs::read_to_string("/proc/net/udp").is_ok_and(|sockets| sockets.contains(&local))
-}
-
-/// apt's proxies and mirrors. A host without apt has none.
-fn apt_set_up() -> (Vec<String>, Vec<String>) {
-    let lines = |output: anyhow::Result<String>| {
-        output.unwrap_or_default().lines().map(str::to_owned).collect::<BTreeSet<_>>()
-    };
-    let proxies = program::run(
-        "apt-config",
-        &[&"dump", &"--format=%v%n", &"Acquire::http::Proxy", &"Acquire::https::Proxy"],
-    );
-    // This fetches nothing, and unlike `indextargets` reads no package list, which can take seconds.
-    let downloads = lines(program::run("apt-get", &[&"--print-uris", &"update"]));
-    let urls = downloads.iter().filter_map(|line| Url::parse(line.split('\'').nth(1)?).ok());
-    let mirrors: BTreeSet<_> = urls
-        .filter(|url| url.scheme().starts_with("http"))
-        .map(|url| url.origin().ascii_serialization())
-        .collect();
-    (lines(proxies).into_iter().collect(), mirrors.into_iter().collect())
 }
 
 /// A proxy is often written as plain `host:port`.

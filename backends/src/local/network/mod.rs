@@ -1,6 +1,7 @@
 //! Each box has a veth of its own, routed by the host. With no bridge between them, every packet
 //! from a box passes the install's firewall.
 
+mod apt;
 mod exceptions;
 mod firewall;
 mod netlink;

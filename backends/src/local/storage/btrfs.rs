@@ -289,8 +289,8 @@ fn info(filesystem: &Path) -> Result<InfoArgs> {
     Ok(arguments)
 }
 
-pub fn filesystem_uuid(filesystem: &Path) -> Result<uuid::Uuid> {
-    Ok(uuid::Uuid::from_bytes(info(filesystem)?.uuid))
+pub fn sysfs_folder(filesystem: &Path) -> Result<PathBuf> {
+    Ok(format!("/sys/fs/btrfs/{}", uuid::Uuid::from_bytes(info(filesystem)?.uuid)).into())
 }
 
 /// Committed or not.

@@ -38,7 +38,7 @@ impl Images {
         let root = Root::open(&self.folder.join(self.name()).join(ROOT));
         BaseImage {
             id: self.name().to_owned(),
-            is_ours: self.settings.image_archive.is_none(),
+            wants_first_build: self.settings.image_archive.is_none(),
             record: root.map_or(BaseRecord::Unread, read),
         }
     }

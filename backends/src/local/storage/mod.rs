@@ -108,15 +108,9 @@ impl Storage {
     }
 
     pub fn room(&self) -> Result<Room> {
-        let (size, free) = space_of(&self.pool)?;
+        let (size, free) = space_in_pool(&self.pool)?;
         let growth = self.file.as_ref().map_or(Ok(0), PoolFile::possible_growth)?;
-        Ok(Room {
-            used: Bytes(size.saturating_sub(free)),
-            capacity: Bytes(size + growth),
-            metadata_percent: None,
-            account: None,
-            starts: Default::default(),
-        })
+        Ok(Room::of(Bytes(size.saturating_sub(free)), Bytes(size + growth)))
     }
 
     pub fn grow_ahead(&self) -> Result<()> {
@@ -170,6 +164,16 @@ pub fn remove_all(install: &InstallId, state: &Path, settings: &Settings) -> Res
 fn space_of(path: &Path) -> Result<(u64, u64)> {
     let status = rustix::fs::statvfs(path)?;
     Ok((status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize))
+}
+
+/// As [`space_of`]. btrfs counts data as free until its next commit, which may be 30 s of writing away.
+fn space_in_pool(pool: &Path) -> Result<(u64, u64)> {
+    let figures = btrfs::sysfs_folder(pool)?.join("allocation/data");
+    let mut pending = 0;
+    for stage in ["bytes_may_use", "bytes_reserved"] {
+        pending += fs::read_to_string(figures.join(stage))?.trim().parse::<u64>()?;
+    }
+    space_of(pool).map(|(size, free)| (size, free.saturating_sub(pending)))
 }
 
 /// Root in a box must be able to pass through it, whatever the agent's umask.

@@ -12,7 +12,7 @@ use bb_box_protocol::model::{Bytes, Failure};
 use rustix::fs::{FallocateFlags, IFlags};
 use rustix::mount::MountFlags;
 
-use super::space_of;
+use super::{space_in_pool, space_of};
 use crate::local::site;
 use crate::program;
 
@@ -72,7 +72,7 @@ impl PoolFile {
     }
 
     pub fn grow_ahead(&self) -> Result<()> {
-        let (_, free) = space_of(&self.mount)?;
+        let (_, free) = space_in_pool(&self.mount)?;
         if free >= HEADROOM.0 {
             return Ok(());
         }

@@ -31,8 +31,7 @@ pub struct Quotas {
 
 impl Quotas {
     pub fn find(filesystem: &Path) -> Result<Option<Self>> {
-        let folder =
-            PathBuf::from(format!("/sys/fs/btrfs/{}/qgroups", btrfs::filesystem_uuid(filesystem)?));
+        let folder = btrfs::sysfs_folder(filesystem)?.join("qgroups");
         let is_simple =
             fs::read_to_string(folder.join("mode")).is_ok_and(|mode| mode.trim() == "squota");
         let mode = if is_simple { Mode::Simple } else { Mode::Full };

@@ -29,6 +29,8 @@ const LEAST_DRIFT: Bytes = Bytes::mib(16);
 const QUICK: Duration = Duration::from_millis(200);
 /// A box that changes is measured this often, and sooner as it fills.
 const USUAL_PAUSE: Duration = Duration::from_secs(60);
+/// Bytes a second. A box is looked at again before it could have filled its room at this rate.
+const FASTEST_WRITING: Bytes = Bytes::gib(2);
 /// Many snapshots, such as checkpoints, are gone again by then.
 const SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
 /// Changes may join a transaction until btrfs commits it, which is within 30 s.
@@ -65,10 +67,31 @@ pub struct Sizes {
     unmeasured: Mutex<Vec<(Instant, PathBuf)>>,
     /// The pool's newest transaction, and when it was first seen.
     newest: Mutex<Option<(u64, Instant)>>,
-    /// Boxes that have lost a snapshot. The fall in their charge may hide what they wrote.
-    suspect: Mutex<HashSet<BoxId>>,
-    /// When each running box was last measured, and how long that took.
-    measured: Mutex<HashMap<BoxId, (Instant, Duration)>>,
+    watches: Mutex<HashMap<BoxId, Watch>>,
+}
+
+/// What is known of a box between two looks at it.
+#[derive(Clone, Copy)]
+struct Watch {
+    measured_at: Instant,
+    measure_took: Duration,
+    next_look: Instant,
+    /// How many snapshots it has lost. The fall in its charge may hide what it wrote.
+    losses: u64,
+    losses_checked: u64,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        let (now, measure_took) = (Instant::now(), Duration::ZERO);
+        Self { measured_at: now, measure_took, next_look: now, losses: 0, losses_checked: 0 }
+    }
+}
+
+impl Sizes {
+    fn watch<T>(&self, id: &BoxId, work: impl FnOnce(&mut Watch) -> T) -> T {
+        work(self.watches.lock().entry(id.clone()).or_default())
+    }
 }
 
 /// Returns what the disk was charged when it was copied. That can be read only just before and after,
@@ -134,8 +157,12 @@ impl Storage {
         self.size_in(&disk.folder)
     }
 
-    pub(super) fn note_snapshot_deleted(&self, source: BoxId) {
-        self.sizes.suspect.lock().extend(self.simple_quotas().map(|_| source));
+    pub(super) fn note_snapshot_deleted(&self, source: &BoxId) {
+        if self.simple_quotas().is_some() {
+            self.sizes.watch(source, |watch| {
+                (watch.losses, watch.next_look) = (watch.losses + 1, Instant::now())
+            });
+        }
     }
 
     /// Nothing else looks after a stopped box. If this fails, as in a full pool, its last size will do.
@@ -176,6 +203,7 @@ impl Storage {
         } else {
             booting.remove(id);
         }
+        self.sizes.watches.lock().entry(id.clone()).and_modify(|it| it.next_look = Instant::now());
         self.set_limit(id, slack)
     }
 
@@ -193,22 +221,23 @@ impl Storage {
     /// Gives a box the room back of what it deleted while a snapshot holds it.
     pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return Ok(()) };
+        let watch = self.sizes.watch(id, |watch| *watch);
         // In the background, a large box is measured for a tenth of the time at most.
-        let rests = |(at, took): &(Instant, Duration)| *took > QUICK && at.elapsed() < *took * 10;
-        if occasion != Occasion::Command && self.sizes.measured.lock().get(id).is_some_and(rests) {
+        let took = watch.measure_took;
+        if occasion != Occasion::Command && took > QUICK && watch.measured_at.elapsed() < took * 10
+        {
             return Ok(());
         }
         let (began, disk) = (Instant::now(), self.disk(id)?);
         let last = self.last_measure(quotas, &disk.folder)?;
         let charged = quotas.charged(&disk.root)? + quotas.reserved(&disk.root)?;
         let room_beside = |held| disk.facts.label.size.disk().0.saturating_sub(held);
-        let is_nearly_full =
-            room_beside(last.held_when_charged(charged).max(last.held)) < NEARLY_FULL.0;
+        let room = room_beside(last.held_when_charged(charged).max(last.held));
         // Deleting a snapshot lowers the charge too, and the box must not gain by that.
         let drift = charged.abs_diff(last.charged);
         // One that was never measured has had no room back.
         let is_urgent =
-            is_nearly_full || (last.transaction > 0 && self.sizes.suspect.lock().contains(id));
+            room < NEARLY_FULL.0 || (last.transaction > 0 && watch.losses > watch.losses_checked);
         let is_due = match occasion {
             Occasion::Command if !is_urgent => false,
             Occasion::Look if !is_urgent => drift > room_beside(last.held) / 4,
@@ -219,7 +248,9 @@ impl Storage {
         };
         if is_due {
             self.measure_in_use(quotas, &disk.folder)?;
-            self.sizes.measured.lock().insert(id.clone(), (Instant::now(), began.elapsed()));
+            self.sizes.watch(id, |watch| {
+                (watch.measured_at, watch.measure_took) = (Instant::now(), began.elapsed())
+            });
         }
         // A measure in the background may have ended, and not yet set its limit.
         if is_due || (is_urgent && occasion == Occasion::Command) {
@@ -228,25 +259,37 @@ impl Storage {
                 self.set_limit(id, None)?;
             }
         }
-        self.sizes.suspect.lock().remove(id);
+        let pause = Duration::from_secs(room / FASTEST_WRITING.0).min(USUAL_PAUSE / 2);
+        self.sizes.watch(id, |now| {
+            now.losses_checked = now.losses_checked.max(watch.losses);
+            // Commands that come often must not put off its turn.
+            if occasion != Occasion::Command && now.losses == watch.losses {
+                now.next_look = Instant::now() + pause;
+            }
+        });
         Ok(())
     }
 
     /// Keeps the limits of the running boxes true.
-    pub fn tend_limits(&self, running: impl FnOnce() -> Vec<BoxId>) -> Result<()> {
+    pub fn tend_limits(
+        &self,
+        running: impl FnOnce() -> HashSet<BoxId>,
+        is_admitted: impl Fn(&BoxId) -> bool,
+    ) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return self.mend_quotas() };
         if self.is_quiet()? {
             return Ok(());
         }
-        let running = running();
-        self.sizes.measured.lock().retain(|id, _| running.contains(id));
-        self.sizes.suspect.lock().retain(|id| running.contains(id));
+        let (running, now) = (running(), Instant::now());
+        self.sizes.watches.lock().retain(|id, _| running.contains(id));
         for id in &running {
-            let first_seen = (Instant::now(), Duration::ZERO);
-            let (at, _) = *self.sizes.measured.lock().entry(id.clone()).or_insert(first_seen);
-            let occasion = if at.elapsed() < USUAL_PAUSE { Occasion::Look } else { Occasion::Turn };
-            // It fails for a box that has just been released.
-            self.measure_if_due(id, occasion).ok();
+            let Watch { measured_at, next_look, .. } = self.sizes.watch(id, |watch| *watch);
+            if next_look <= now && is_admitted(id) {
+                let has_turn = measured_at.elapsed() >= USUAL_PAUSE;
+                // It fails for a box that has just been released.
+                self.measure_if_due(id, if has_turn { Occasion::Turn } else { Occasion::Look })
+                    .ok();
+            }
         }
         self.measure_a_snapshot(quotas);
         Ok(())
@@ -256,7 +299,8 @@ impl Storage {
     fn is_quiet(&self) -> Result<bool> {
         let (now, mut newest) = (btrfs::newest_transaction(&self.pool)?, self.sizes.newest.lock());
         newest.take_if(|(seen, _)| *seen != now);
-        Ok(newest.get_or_insert((now, Instant::now())).1.elapsed() > TRANSACTION_LIFE + USUAL_PAUSE)
+        Ok(newest.get_or_insert((now, Instant::now())).1.elapsed()
+            > TRANSACTION_LIFE + USUAL_PAUSE * 3 / 2)
     }
 
     fn measure_a_snapshot(&self, quotas: &Quotas) {

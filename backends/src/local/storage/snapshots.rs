@@ -105,7 +105,7 @@ impl Storage {
         let folder = if_present(File::open(self.snapshot_folder(id)))?;
         folder.iter().try_for_each(File::lock)?;
         if let Ok(Some(SnapshotFacts { label, .. })) = read_label(&self.snapshot_folder(id)) {
-            self.note_snapshot_deleted(label.source.id);
+            self.note_snapshot_deleted(&label.source.id);
         }
         remove_labelled(&self.snapshot_folder(id))?;
         self.commit()

@@ -59,6 +59,10 @@ impl Task {
         })
     }
 
+    pub fn is_templating(&self) -> bool {
+        self.kind.ends_with("template")
+    }
+
     pub fn is_clone(&self) -> bool {
         self.kind.ends_with("clone")
     }

@@ -13,6 +13,7 @@ use crate::proxmox::multi_mount;
 use crate::proxmox::node::Node;
 use crate::proxmox::settings::{Flavor, Settings};
 use crate::proxmox::storage::{Kind, Storage};
+use crate::proxmox::template::Making;
 use crate::{program, standard_image};
 
 /// A box's disk can only grow from this.
@@ -51,7 +52,7 @@ impl Maker<'_> {
         let vmid = match newest.filter(|_| !rebuild && image.is_none()) {
             Some(guest) => guest.vmid,
             None => {
-                let folder = tempfile::tempdir_in("/var/tmp")?;
+                let (folder, is_supplied) = (tempfile::tempdir_in("/var/tmp")?, image.is_some());
                 let image = match image {
                     Some(path) => fs::canonicalize(path)
                         .with_context(|| format!("cannot read {}", path.display()))?,
@@ -60,7 +61,7 @@ impl Maker<'_> {
                         self.build(folder.path())?
                     }
                 };
-                self.make(&image.to_string_lossy())?
+                self.make(&image.to_string_lossy(), is_supplied)?
             }
         };
         for guest in old.iter().filter(|guest| guest.vmid != vmid) {
@@ -91,12 +92,13 @@ impl Maker<'_> {
         Ok(image)
     }
 
-    fn make(&self, image: &str) -> Result<u32> {
+    fn make(&self, image: &str, is_supplied: bool) -> Result<u32> {
         let taken = self.node.taken_vmids()?;
         let vmid = self.settings.vmids.clone().rev().find(|vmid| !taken.contains(vmid));
         let vmid = vmid.context("no VMID of the backend's range is free")?;
-        let Marks { name, description, tags } =
-            labels::of_template(self.install, jiff::Timestamp::now(), vmid);
+        let prepared = format!("{:.3}", jiff::Timestamp::now());
+        let making = Making { prepared, is_supplied, ..Making::default() };
+        let Marks { name, description, tags } = labels::of_template(self.install, &making, vmid)?;
         let Settings { storage, pool, bridge, .. } = self.settings;
         let mut options = vec![
             (self.flavor().name_key(), name),

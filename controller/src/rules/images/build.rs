@@ -13,6 +13,8 @@ use crate::rules::{Offer, new_box, size};
 /// Of builds and tries, on one host.
 const MOST_BOXES: usize = 4;
 const SLOWER_MILLIS: u64 = 5000;
+/// Holds a standard build, where no box of it can have less.
+const STANDARD_DISK_GIB: u32 = 8;
 
 /// A try goes where an acquire would. `boxes` are all that are not released.
 pub fn plan_build(
@@ -130,6 +132,8 @@ impl Shelf<'_> {
                     inputs: self.inputs(image, kind)?,
                     pinned: request.pinned,
                     held_copy: offer.abilities.held_copies,
+                    promotes: self.is_lowest(image, kind)
+                        && offer.abilities.kinds.first().is_some_and(|first| first == kind),
                 };
                 (self.recipe_to_build(image, kind, request.pinned)?, stored, purpose)
             }
@@ -146,6 +150,10 @@ impl Shelf<'_> {
                 "Try again when one has ended.",
             ));
         }
+        let mut size = size::default_on(offer, config, kind);
+        if offer.abilities.sizing.disks_only_grow && !is_try && self.is_lowest(image, kind) {
+            size.disk_gib = size.disk_gib.min(STANDARD_DISK_GIB);
+        }
         Ok(BuildPlan {
             image: image.clone(),
             checks: self.checks(image, kind, check)?,
@@ -157,7 +165,7 @@ impl Shelf<'_> {
                 name: None,
                 thread: request.r#try.as_ref().and_then(|r#try| r#try.thread.clone()),
                 kind: kind.to_owned(),
-                size: size::default_on(offer, config, kind),
+                size,
                 host: offer.host.clone(),
                 backend: offer.backend.clone(),
                 image: recipe.label(image),

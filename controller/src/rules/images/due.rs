@@ -42,7 +42,7 @@ impl Shelf<'_> {
             None if self.is_lowest(image, kind) => {
                 uses > 0
                     && self.config.get(&FIRST_STANDARD_BUILD, "")
-                    && self.offer.base_image.as_ref().is_some_and(|base| base.is_ours)
+                    && self.offer.base_image.as_ref().is_some_and(|base| base.wants_first_build)
             }
             None => uses > 0,
             Some(Bake::Always) => true,

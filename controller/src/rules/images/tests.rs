@@ -185,7 +185,7 @@ fn only_our_own_base_gets_its_tools_unasked_and_a_layered_kind_follows_it() {
     world.used("standard", "linux", &[0]);
     world.used("standard", "linux-desktop", &[0]);
     assert_eq!(world.due().unwrap(), "standard linux-desktop");
-    world.offer.base_image.as_mut().unwrap().is_ours = true;
+    world.offer.base_image.as_mut().unwrap().wants_first_build = true;
     let off = Config::example(&[("general.firstStandardBuild", "false")]);
     let usual = std::mem::replace(&mut world.config, off);
     assert_eq!(world.due().unwrap(), "standard linux-desktop");

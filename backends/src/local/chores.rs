@@ -1,0 +1,54 @@
+//! Looks after the pool while boxes run and may be filling it.
+//!
+//! Each chore has a thread of its own. A long measure must not hold up the pool's growth, and waking
+//! the runtime twice a second would be most of what an idle agent does.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::container::Containers;
+use super::storage::Storage;
+
+const PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+type Chore = fn(&Storage, &Containers) -> Result<()>;
+
+const CHORES: [Chore; 2] = [
+    |storage, _| storage.grow_ahead(),
+    |storage, containers| {
+        storage.tend_limits(|| containers.boxes(), |id| containers.is_admitted(id))
+    },
+];
+
+/// They end when this is dropped.
+pub struct Chores {
+    _running: Vec<mpsc::Sender<Infallible>>,
+}
+
+impl Chores {
+    pub fn start(storage: &Arc<Storage>, containers: &Arc<Containers>) -> Result<Self> {
+        let start = |chore: Chore| {
+            let (storage, containers) = (Arc::clone(storage), Arc::clone(containers));
+            let (running, ended) = mpsc::channel();
+            std::thread::Builder::new().spawn(move || {
+                let mut pause = PAUSE;
+                while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                    pause = PAUSE;
+                    if containers.any_runs()
+                        && let Err(error) = chore(&storage, &containers)
+                    {
+                        tracing::warn!("could not tend the pool: {error:#}");
+                        pause = PAUSE_AFTER_FAILURE;
+                    }
+                }
+            })?;
+            Ok(running)
+        };
+        Ok(Self { _running: CHORES.into_iter().map(start).collect::<Result<_>>()? })
+    }
+}
