@@ -25,6 +25,7 @@ fn a_box_keeps_to_its_size() {
         a_full_box_can_be_saved_restarted_and_emptied,
         room_that_came_back_is_not_given_again_when_its_snapshot_goes,
         the_pool_grows_ahead_of_its_boxes_with_no_holes,
+        the_pool_grows_for_metadata_when_its_free_space_is_all_gaps,
     );
 }
 
@@ -167,9 +168,12 @@ fn room_that_came_back_is_not_given_again_when_its_snapshot_goes(rig: &Rig) {
     assert!(!rig.succeeds("two", "fallocate --length 300M beyond"));
 }
 
+fn pool_size(rig: &Rig) -> u64 {
+    rustix::fs::statvfs(rig.pool()).map(|pool| pool.f_blocks * pool.f_frsize).unwrap()
+}
+
 fn the_pool_grows_ahead_of_its_boxes_with_no_holes(rig: &Rig) {
-    let size =
-        || rustix::fs::statvfs(rig.pool()).map(|pool| pool.f_blocks * pool.f_frsize).unwrap();
+    let size = || pool_size(rig);
     let before = size();
     // It must not wait for a commit, by when a box could have written many gigabytes.
     tool(&format!("mount -o remount,commit=300 {}", rig.pool().display()));
@@ -178,4 +182,24 @@ fn the_pool_grows_ahead_of_its_boxes_with_no_holes(rig: &Rig) {
     wait_until("the pool has grown", || size() > before);
     let file = rig.home().join("agent/pool.btrfs").metadata().unwrap();
     assert!(file.blocks() * 512 >= file.len() && file.len() >= size(), "{file:?}");
+}
+
+fn the_pool_grows_for_metadata_when_its_free_space_is_all_gaps(rig: &Rig) {
+    // With the agent away, data takes all of the pool and leaves a little in each part of it.
+    rig.ok(&["down"]);
+    let (before, gaps) = (pool_size(rig), rig.pool().join("gaps"));
+    fs::create_dir(&gaps).unwrap();
+    let fill = |size: u64, name: String| {
+        let file = fs::File::create(gaps.join(name)).unwrap();
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size).is_ok()
+    };
+    let count = (0..).take_while(|n| fill(64 << 20, format!("{n}"))).count();
+    for number in (0..count).filter(|number| number % 8 != 0) {
+        fs::remove_file(gaps.join(number.to_string())).unwrap();
+    }
+    settle_quotas(rig);
+    let free = rustix::fs::statvfs(rig.pool()).map(|it| it.f_bavail * it.f_frsize).unwrap();
+    assert!(free > 4 << 30, "data alone would make it grow: {free}");
+    rig.ok(&["up"]);
+    wait_until("the pool has grown", || pool_size(rig) > before);
 }

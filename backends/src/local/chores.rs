@@ -1,4 +1,4 @@
-//! Looks after the pool while boxes run and may be filling it.
+//! Grows the pool ahead of what fills it, and keeps the boxes' limits true.
 //!
 //! Each chore has a thread of its own. A long measure must not hold up the pool's growth, and waking
 //! the runtime twice a second would be most of what an idle agent does.
@@ -39,9 +39,7 @@ impl Chores {
                 let mut pause = PAUSE;
                 while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                     pause = PAUSE;
-                    if containers.any_runs()
-                        && let Err(error) = chore(&storage, &containers)
-                    {
+                    if let Err(error) = chore(&storage, &containers) {
                         tracing::warn!("could not tend the pool: {error:#}");
                         pause = PAUSE_AFTER_FAILURE;
                     }

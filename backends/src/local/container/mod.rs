@@ -73,10 +73,6 @@ impl Containers {
         self.running(id).is_some_and(|container| container.has_reached(Stage::Admitted))
     }
 
-    pub fn any_runs(&self) -> bool {
-        !self.by_box.lock().is_empty()
-    }
-
     /// Starts the guest program as a container's first process. It waits for the agent.
     pub async fn launch(self: &Arc<Self>, label: &BoxLabel, root: &Path) -> Result<Arc<Container>> {
         let name = format!("{}-{:08x}", label.id, rand::random::<u32>());

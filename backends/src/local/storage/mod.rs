@@ -21,6 +21,7 @@ mod pool_file;
 mod quota;
 mod sizes;
 mod snapshots;
+mod space;
 mod tree_search;
 
 use std::collections::HashMap;
@@ -45,6 +46,7 @@ use self::pool_file::PoolFile;
 use self::quota::Quotas;
 pub use self::sizes::Occasion;
 use self::sizes::Sizes;
+use self::space::Space;
 use super::Settings;
 use super::site::{self, Site};
 
@@ -108,13 +110,16 @@ impl Storage {
     }
 
     pub fn room(&self) -> Result<Room> {
-        let (size, free) = space_in_pool(&self.pool)?;
+        let Space { size, free } = Space::in_pool(&self.pool)?;
         let growth = self.file.as_ref().map_or(Ok(0), PoolFile::possible_growth)?;
         Ok(Room::of(Bytes(size.saturating_sub(free)), Bytes(size + growth)))
     }
 
     pub fn grow_ahead(&self) -> Result<()> {
-        self.file.as_ref().map_or(Ok(()), PoolFile::grow_ahead)
+        match &self.file {
+            Some(file) if file.is_short() || !self.is_quiet()? => file.grow_ahead(),
+            _ => Ok(()),
+        }
     }
 
     fn trash_folder(&self) -> PathBuf {
@@ -158,22 +163,6 @@ pub fn remove_all(install: &InstallId, state: &Path, settings: &Settings) -> Res
     labelled.iter().try_for_each(|folder| remove_labelled(folder))?;
     if_present(fs::remove_dir_all(pool))?;
     Ok(())
-}
-
-/// A filesystem's size, and how much of it can still be written.
-fn space_of(path: &Path) -> Result<(u64, u64)> {
-    let status = rustix::fs::statvfs(path)?;
-    Ok((status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize))
-}
-
-/// As [`space_of`]. btrfs counts data as free until its next commit, which may be 30 s of writing away.
-fn space_in_pool(pool: &Path) -> Result<(u64, u64)> {
-    let figures = btrfs::sysfs_folder(pool)?.join("allocation/data");
-    let mut pending = 0;
-    for stage in ["bytes_may_use", "bytes_reserved"] {
-        pending += fs::read_to_string(figures.join(stage))?.trim().parse::<u64>()?;
-    }
-    space_of(pool).map(|(size, free)| (size, free.saturating_sub(pending)))
 }
 
 /// Root in a box must be able to pass through it, whatever the agent's umask.

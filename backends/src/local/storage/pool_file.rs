@@ -2,8 +2,10 @@
 //! holes in it, a full host disk would lose writes that a box was told are safe.
 
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +14,7 @@ use bb_box_protocol::model::{Bytes, Failure};
 use rustix::fs::{FallocateFlags, IFlags};
 use rustix::mount::MountFlags;
 
-use super::{space_in_pool, space_of};
+use super::space::Space;
 use crate::local::site;
 use crate::program;
 
@@ -23,17 +25,21 @@ const UNFINISHED_NAME: &str = "pool.btrfs.new";
 const SMALLEST: Bytes = Bytes::gib(2);
 /// The free space that the pool keeps ahead of its boxes: several seconds of the fastest writing.
 const HEADROOM: Bytes = Bytes::gib(4);
+/// Metadata, which is stored twice, can grow only into this.
+const LEAST_UNASSIGNED: Bytes = Bytes::gib(2);
 const GROWTH_STEP: Bytes = Bytes::gib(2);
 const SMALLEST_STEP: Bytes = Bytes::mib(64);
 
 pub struct PoolFile {
     path: PathBuf,
     mount: PathBuf,
+    /// It wanted to grow at the last look, and could not.
+    is_short: AtomicBool,
 }
 
 impl PoolFile {
     pub fn open(state: &Path, mount: &Path) -> Result<Self> {
-        let pool = Self { path: state.join(NAME), mount: mount.to_owned() };
+        let pool = Self { path: state.join(NAME), mount: mount.to_owned(), is_short: false.into() };
         if !site::is_mount(mount)? {
             if !pool.path.try_exists()? {
                 create(state)?;
@@ -47,8 +53,11 @@ impl PoolFile {
     }
 
     fn attach(&self) -> Result<()> {
-        // Fills any holes, as a backup tool may have left.
-        allocate(&self.path, self.path.metadata()?.len())?;
+        // Fills any holes, as a backup tool may have left. XFS would want room even if there are none.
+        let file = self.path.metadata()?;
+        if file.blocks() * 512 < file.len() {
+            allocate(&self.path, 0..file.len())?;
+        }
         let device = program::run("losetup", &[&"--find", &"--show", &"--nooverlap", &self.path])?;
         // Spares a second copy in the page cache, on filesystems that allow it.
         program::run("losetup", &[&"--direct-io=on", &device]).ok();
@@ -71,16 +80,28 @@ impl PoolFile {
         spare_on_host(&self.path)
     }
 
+    pub fn is_short(&self) -> bool {
+        self.is_short.load(Ordering::Relaxed)
+    }
+
+    /// Only one caller may grow it.
     pub fn grow_ahead(&self) -> Result<()> {
-        let (_, free) = space_in_pool(&self.mount)?;
-        if free >= HEADROOM.0 {
+        let space = Space::in_pool(&self.mount)?;
+        let for_metadata = LEAST_UNASSIGNED.0.saturating_sub(space.unassigned(&self.mount)?);
+        let lacking = HEADROOM.0.saturating_sub(space.free).max(for_metadata);
+        self.is_short.store(lacking > 0, Ordering::Relaxed);
+        if lacking == 0 {
             return Ok(());
         }
-        let step = (HEADROOM.0 - free + GROWTH_STEP.0).min(self.possible_growth()?);
-        if step < SMALLEST_STEP.0 {
-            return Ok(());
+        // A file that is longer than its filesystem is from a growth that failed half way.
+        let length = self.path.metadata()?.len();
+        if length < space.size + SMALLEST_STEP.0 {
+            let step = (lacking + GROWTH_STEP.0).min(self.possible_growth()?);
+            if step < SMALLEST_STEP.0 {
+                return Ok(());
+            }
+            allocate(&self.path, length..length + step)?;
         }
-        allocate(&self.path, self.path.metadata()?.len() + step)?;
         self.use_whole_file()
     }
 
@@ -88,7 +109,7 @@ impl PoolFile {
         for device in devices_of(&self.path)? {
             program::run("losetup", &[&"--set-capacity", &device])?;
         }
-        if space_of(&self.mount)?.0 < self.path.metadata()?.len() {
+        if Space::of(&self.mount)?.size < self.path.metadata()?.len() {
             program::run("btrfs", &[&"filesystem", &"resize", &"max", &self.mount])?;
         }
         Ok(())
@@ -97,7 +118,7 @@ impl PoolFile {
 
 /// The host's free space, less what it keeps for itself: 5% of the disk, from 256 MiB to 4 GiB.
 fn spare_on_host(path: &Path) -> Result<u64> {
-    let (size, free) = space_of(path)?;
+    let Space { size, free } = Space::of(path)?;
     let reserve = (size / 20).clamp(Bytes::mib(256).0, Bytes::gib(4).0);
     Ok(free.saturating_sub(reserve) / Bytes::mib(1).0 * Bytes::mib(1).0)
 }
@@ -120,16 +141,17 @@ fn create(state: &Path) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
     // On a copy-on-write host, each overwrite would otherwise need new space. Others refuse the flag.
     rustix::fs::ioctl_setflags(&file, IFlags::NOCOW).ok();
-    allocate(&unfinished, size.0)?;
+    allocate(&unfinished, 0..size.0)?;
     program::run("mkfs.btrfs", &[&"--quiet", &"--nodiscard", &unfinished])?;
     file.sync_all()?;
     fs::rename(&unfinished, state.join(NAME))?;
     Ok(File::open(state)?.sync_all()?)
 }
 
-fn allocate(path: &Path, length: u64) -> Result<()> {
+fn allocate(path: &Path, Range { start, end }: Range<u64>) -> Result<()> {
+    let length = end - start;
     let file = File::options().write(true).open(path)?;
-    let allocated = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length)
+    let allocated = rustix::fs::fallocate(&file, FallocateFlags::empty(), start, length)
         .map_err(std::io::Error::from);
     allocated
         .and_then(|()| file.sync_all())

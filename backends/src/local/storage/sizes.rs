@@ -124,9 +124,14 @@ impl Storage {
     }
 
     /// What a box wrote during the walk would count twice, so a copy is walked.
-    fn measure_in_use(&self, quotas: &Quotas, folder: &Path) -> Result<()> {
-        let (alone, copy) = (File::open(folder)?, self.trash_folder());
+    fn measure_in_use(&self, quotas: &Quotas, id: &BoxId, folder: &Path) -> Result<()> {
+        let (asked, alone, copy) = (Instant::now(), File::open(folder)?, self.trash_folder());
         alone.lock()?;
+        // One measure answers all who waited for the one before.
+        if self.sizes.watch(id, |watch| watch.measured_at - watch.measure_took > asked) {
+            return Ok(());
+        }
+        let began = Instant::now();
         make_folder(&copy)?;
         let measure = || {
             let transaction = btrfs::newest_transaction(&self.pool)?;
@@ -134,7 +139,12 @@ impl Storage {
             let held = tree_search::bytes_held(&copy.join(ROOT))?;
             write_attribute(folder, ATTRIBUTE, &Measure { held, charged, transaction })
         };
-        measure().and(remove_labelled(&copy))
+        measure().and(remove_labelled(&copy))?;
+        self.sizes.watch(id, |watch| {
+            watch.measured_at = Instant::now();
+            watch.measure_took = watch.measured_at - began;
+        });
+        Ok(())
     }
 
     fn last_measure(&self, quotas: &Quotas, folder: &Path) -> Result<Measure> {
@@ -228,7 +238,7 @@ impl Storage {
         {
             return Ok(());
         }
-        let (began, disk) = (Instant::now(), self.disk(id)?);
+        let disk = self.disk(id)?;
         let last = self.last_measure(quotas, &disk.folder)?;
         let charged = quotas.charged(&disk.root)? + quotas.reserved(&disk.root)?;
         let room_beside = |held| disk.facts.label.size.disk().0.saturating_sub(held);
@@ -247,10 +257,7 @@ impl Storage {
             }
         };
         if is_due {
-            self.measure_in_use(quotas, &disk.folder)?;
-            self.sizes.watch(id, |watch| {
-                (watch.measured_at, watch.measure_took) = (Instant::now(), began.elapsed())
-            });
+            self.measure_in_use(quotas, id, &disk.folder)?;
         }
         // A measure in the background may have ended, and not yet set its limit.
         if is_due || (is_urgent && occasion == Occasion::Command) {
@@ -296,7 +303,7 @@ impl Storage {
     }
 
     /// Whether every box has had its turn since the pool last changed.
-    fn is_quiet(&self) -> Result<bool> {
+    pub(super) fn is_quiet(&self) -> Result<bool> {
         let (now, mut newest) = (btrfs::newest_transaction(&self.pool)?, self.sizes.newest.lock());
         newest.take_if(|(seen, _)| *seen != now);
         Ok(newest.get_or_insert((now, Instant::now())).1.elapsed()

@@ -31,9 +31,6 @@ const WINDOW_LOG_LIMIT: u32 = 23;
 
 const ENTRY_LIMIT: usize = 10_000_000;
 
-/// The pool is grown ahead each time that this much has been unpacked.
-const GROWTH_CHECK: u64 = 64 << 20;
-
 /// How long the bytes of a move that was cut wait for its repeat.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -169,8 +166,7 @@ impl Storage {
         btrfs::create(&scratch.0, ROOT)?;
         let root = scratch.0.join(ROOT);
         let limits = (arrival.most, ENTRY_LIMIT);
-        let manifest =
-            unpack_verified(input, &root, limits, || self.grow_ahead()).map_err(as_refusal)?;
+        let manifest = unpack_verified(input, &root, limits).map_err(as_refusal)?;
         let capture = match arrival.moved {
             Some(capture) => capture,
             None => Capture {
@@ -199,7 +195,6 @@ fn unpack_verified(
     input: impl Read,
     root: &Path,
     (most, most_entries): (Bytes, usize),
-    grow_ahead: impl Fn() -> Result<()>,
 ) -> Result<Manifest> {
     let mut input = Summed::new(BufReader::with_capacity(PIECE, input));
     let mut opening = [0; export::OPENING];
@@ -215,16 +210,12 @@ fn unpack_verified(
 
     let mut decoder = zstd::Decoder::with_buffer(&mut input)?.single_frame();
     decoder.window_log_max(WINDOW_LOG_LIMIT)?;
-    let (mut unpacked, mut next_check) = (0, 0);
+    let mut unpacked = 0;
     let meter = |bytes: &[u8]| {
         unpacked += bytes.len() as u64;
         if unpacked > most.0 {
             let message = format!("it unpacks to more than the {most} that the host has room for");
             return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-        }
-        if unpacked >= next_check {
-            next_check += GROWTH_CHECK;
-            grow_ahead().map_err(io::Error::other)?;
         }
         Ok(())
     };
@@ -281,7 +272,7 @@ mod tests {
         let unpack = |mebibytes, entries| {
             let root = tempfile::tempdir().unwrap();
             let limits = (Bytes::mib(mebibytes), entries);
-            let unpacked = unpack_verified(&export[..], root.path(), limits, || Ok(()));
+            let unpacked = unpack_verified(&export[..], root.path(), limits);
             let files = list(root.path()).unwrap();
             let written = files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>();
             (unpacked.err().map(|error| Failure::from(as_refusal(error)).message), written)
