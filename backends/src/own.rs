@@ -13,6 +13,11 @@ pub fn folder(agent: &Path) -> PathBuf {
     agent.join("backends")
 }
 
+/// The backend's own folder.
+pub fn state_of(agent: &Path, id: &BackendId) -> PathBuf {
+    folder(agent).join(id.as_str().replace(':', "_"))
+}
+
 pub fn file(agent: &Path) -> PathBuf {
     folder(agent).join("own.json")
 }

@@ -22,14 +22,17 @@ object() {
     printf '}'
 }
 
+# A stock image has no box user, and its backend names another.
+home=$(getent passwd box "$(cat /etc/bb-box/user 2>/dev/null)" | cut -d: -f6 | head -n 1) || true
+
 dpkg-query -W >template-packages.tsv 2>/dev/null || true
 # A draft from a box takes for new whatever is in neither list.
-find /usr/local /opt /home/box /etc/apt /etc/profile.d -xdev -maxdepth 6 -print0 >files.list 2>/dev/null || true
+find /usr/local /opt "$home" /etc/apt /etc/profile.d -xdev -maxdepth 6 -print0 >files.list 2>/dev/null || true
 arch=$(uname -m)
 os=$(sed -n 's/^PRETTY_NAME=//p' /etc/os-release 2>/dev/null) || true
 upgraded=null
 [[ ! -s apt-snapshot ]] || upgraded=$(text "$(<apt-snapshot)")
-app=$(head --quiet --bytes=64 /home/box/.bb-machines/*/host-artifact.sha256 </dev/null 2>/dev/null) || true
+app=$(head --quiet --bytes=64 "$home"/.bb-machines/*/host-artifact.sha256 </dev/null 2>/dev/null) || true
 bb_app=null
 [[ -z $app ]] || bb_app=$(text "${app:0:64}")
 mib=$(du --one-file-system --summarize --block-size=1M / 2>/dev/null | cut -f1) || true

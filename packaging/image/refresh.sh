@@ -49,6 +49,8 @@ install_bb_app() {
     get --dump-header headers --output bb-app.tgz "$BB_URL/install/bb-app.tgz"
     sum=$(awk 'tolower($1) == "x-bb-artifact-sha256:" { sum = substr($2, 1, 64) } END { print sum }' headers)
     require_sum bb-app.tgz "$sum"
+    # A build may rest on one that was made for another server.
+    rm -rf "$home/.bb-machines"
     npm install --global --allow-scripts=better-sqlite3,node-pty,@parcel/watcher --prefix "$folder/npm" ./bb-app.tgz >&2
     echo "$sum" >"$folder/host-artifact.sha256"
     chown --recursive --no-dereference "$user:" "$home/.bb-machines"

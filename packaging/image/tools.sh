@@ -36,6 +36,8 @@ install_node() {
     version=$(pin_of node)
     file=node-v$version-linux-$(arch_as x64).tar.gz
     sum=$(get_checked "$NODE_URL/v$version" "$file" SHASUMS256.txt)
+    # What is left of an older npm would break the new one.
+    rm -rf /usr/local/lib/node_modules/{npm,corepack} /usr/local/include/node
     tar --extract --file "$file" --directory /usr/local --strip-components=1 --no-same-owner --wildcards '*/*/*'
     printf '%s\t%s' "$version" "$sum"
 }

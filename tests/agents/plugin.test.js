@@ -325,6 +325,7 @@ test("New box makes one box for a key, which is never removed for a reset", asyn
 
 test("a New box has the image of its thread's project, or the one that was chosen", async () => {
   await ok("box_image_set", { name: "ours", kinds: ["linux"], script: "true", bake: "never" });
+  await ok("box_image_set", { name: "other", kinds: ["linux-docker"], script: "true" });
   const provider = bb.environments[0].machineProviderId;
   assert.deepEqual(await (await bb.http("/images")).json(), ["ours"]);
   for (const [thread, inputs, image] of [
@@ -339,7 +340,7 @@ test("a New box has the image of its thread's project, or the one that was chose
   const unknown = await bb.create(provider, "thr_lost", { image: "gone" });
   assert.equal(unknown.lifecycle.phase, "destroyed");
   await assert.rejects(bb.create(provider, "thr_odd", { image: 7 }), /an image's name/);
-  cli("image", "remove", "ours");
+  for (const name of ["ours", "other"]) cli("image", "remove", name);
 });
 
 test("a New box that fails to enrol is released", async () => {

@@ -14,8 +14,9 @@ fn a_refresh_keeps_the_vmid() {
     site.cut_off_upstreams();
     cases!(site;
         the_first_build_follows_the_first_box_and_warm_guests_follow_it,
-        a_template_that_cannot_be_deleted_stays,
-        a_refresh_that_failed_without_a_template_is_finished_later,
+        a_protected_template_stays,
+        a_delete_that_failed_is_tried_again,
+        boxes_come_from_the_build_while_there_is_no_template,
         a_refresh_outlives_the_agent,
     );
 }
@@ -44,11 +45,6 @@ fn until_template_is_newest(site: &Site) -> String {
     newest_build(site)
 }
 
-/// A build clones its box, its held copy and its trial box before the template.
-fn at_the_templates_clone(site: &Site) {
-    (0..3).for_each(|_| site.node.inject("vzclone", Fault::Warns));
-}
-
 fn the_first_build_follows_the_first_box_and_warm_guests_follow_it(site: &Site) {
     // As if `prepare` had built it, which takes minutes.
     site.node.state().edit(VMID, |template| {
@@ -72,28 +68,45 @@ fn the_first_build_follows_the_first_box_and_warm_guests_follow_it(site: &Site) 
     site.ok(&["release", "second"]);
 }
 
-fn a_template_that_cannot_be_deleted_stays(site: &Site) {
+fn a_protected_template_stays(site: &Site) {
     let old = newest_build(site);
-    // The build's own box is deleted first.
-    site.node.inject("vzdestroy", Fault::Warns);
-    site.node.inject("vzdestroy", Fault::Fails("base volume is still in use by linked cloned"));
+    site.node.state().edit(VMID, |template| template.set("protection", 1));
     assert_has(&site.call(&BUILD).stderr, "did not replace the backend's own image");
     assert_eq!(build_on_disk(site, &site.guests_tagged("template")[0]), Some(old.clone()));
     assert_ne!(newest_build(site), old);
+    site.node.state().edit(VMID, |template| template.set("protection", 0));
     wait_until("the old build has gone", || site.guests_tagged("held-copy").len() == 1);
 }
 
-fn a_refresh_that_failed_without_a_template_is_finished_later(site: &Site) {
-    at_the_templates_clone(site);
-    site.node.inject("vzclone", Fault::Fails("out of data space"));
-    assert_has(&site.call(&BUILD).stderr, "out of data space");
+fn a_delete_that_failed_is_tried_again(site: &Site) {
+    // The build's own box is deleted first.
+    site.node.inject("vzdestroy", Fault::Warns);
+    site.node.inject("vzdestroy", Fault::Fails("lvremove failed"));
+    assert_has(&site.call(&BUILD).stderr, "lvremove failed");
     site.ok(&["sweep"]);
     until_template_is_newest(site);
 }
 
+fn boxes_come_from_the_build_while_there_is_no_template(site: &Site) {
+    // The first makes the build's held copy.
+    site.node.inject("vztemplate", Fault::Warns);
+    (0..50).for_each(|_| site.node.inject("vztemplate", Fault::Fails("lvrename failed")));
+    assert_has(&site.call(&BUILD).stderr, "lvrename failed");
+    site.new_box(LXC, "third");
+    assert_has(&site.run("third", "cat /usr/share/bb-box/image.json"), &newest_build(site));
+    assert_has(&site.doctor("proxmox-templates"), "has not ended");
+    assert_has(&Call::of(&mut site.prepare_command(LXC, &[])).stderr, "is being refreshed");
+
+    site.node.state().faults.clear();
+    site.ok(&["sweep"]);
+    until_template_is_newest(site);
+    site.ok(&["release", "third"]);
+}
+
 fn a_refresh_outlives_the_agent(site: &Site) {
     let old = newest_build(site);
-    at_the_templates_clone(site);
+    // A build clones its box, its held copy and its trial box before the template.
+    (0..3).for_each(|_| site.node.inject("vzclone", Fault::Warns));
     let gate = site.node.gate("vzclone");
     let _caller = Background::start(&mut site.command(&BUILD));
     gate.until_reached();

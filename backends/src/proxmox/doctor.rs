@@ -99,6 +99,11 @@ impl Site {
     }
 
     fn check_templates(&self) -> Look {
+        if let Some(vmid) = self.vmid_being_refreshed() {
+            let message = format!("the refresh of the template {vmid} has not ended");
+            let next = "Each sweep tries it again. If this stays, the agent's log says why.";
+            return Err(Failure::later(message, next).into());
+        }
         let Template { making, guest: template } = self.template()?;
         for (role, guest) in self.own_guests()? {
             if let Role::HeldCopy(_, id) = role

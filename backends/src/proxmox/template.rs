@@ -3,7 +3,7 @@
 //! Proxmox cannot swap a template's disk, so the old one is deleted and the build's held copy is cloned
 //! there. A note on the node's disk spans that gap, and whoever next needs the template finishes it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bb_box_protocol::host::home::if_present;
@@ -50,6 +50,11 @@ struct Refresh {
     to: Making,
 }
 
+/// `state` is the backend's own folder.
+pub fn refresh_file(state: &Path) -> PathBuf {
+    state.join("template-refresh.json")
+}
+
 impl Site {
     /// The newest whole one.
     pub(super) fn template(&self) -> Result<Template> {
@@ -71,8 +76,12 @@ impl Site {
     /// No refresh deletes it while the place is held.
     pub(super) async fn template_to_clone(&self) -> Result<(Template, Place)> {
         let place = self.queue(format!("template {:?}", self.flavor)).lock_owned().await;
-        self.finish_refresh().await?;
-        Ok((self.template()?, place))
+        let refreshed = self.finish_refresh().await;
+        if let Err(error) = &refreshed {
+            tracing::warn!("could not refresh the template: {error:#}");
+        }
+        // An old one that could not be deleted goes on serving.
+        Ok((self.template().map_err(|missing| refreshed.err().unwrap_or(missing))?, place))
     }
 
     pub(super) fn base_image(&self) -> Option<BaseImage> {
@@ -83,12 +92,8 @@ impl Site {
         Some(BaseImage { id: prepared, wants_first_build: !is_supplied, record })
     }
 
-    fn refresh_file(&self) -> PathBuf {
-        self.state.join("template-refresh.json")
-    }
-
     fn refresh_under_way(&self) -> Option<Refresh> {
-        stored::load(&self.refresh_file()).ok().flatten()
+        stored::load(&refresh_file(&self.state)).ok().flatten()
     }
 
     /// No other guest may take it.
@@ -105,31 +110,28 @@ impl Site {
         if making.prepared != *root {
             return Ok(());
         }
+        anyhow::ensure!(guest.now.get("protection") != Some("1"), "the {guest} is protected");
         let record = (labels::fenced(record)?.len() < LONGEST_RECORD).then(|| record.clone());
         let to = Making { build: Some(build.clone()), record, ..making };
-        stored::save(&self.refresh_file(), &Refresh { vmid: guest.vmid, to })?;
-        let finished = self.finish_refresh().await;
-        self.wants_warm_guests.notify_one();
-        finished
+        stored::save(&refresh_file(&self.state), &Refresh { vmid: guest.vmid, to })?;
+        self.finish_refresh().await.map(|()| self.wants_warm_guests.notify_one())
     }
 
     async fn finish_refresh(&self) -> Result<()> {
-        let Some(refresh) = self.refresh_under_way() else { return Ok(()) };
-        let replaced = self.replace_template(&refresh).await;
-        // A template that could not be deleted goes on serving, and so does a newer one.
-        if self.template().is_ok() {
-            if_present(std::fs::remove_file(self.refresh_file()))?;
+        if let Some(refresh) = self.refresh_under_way() {
+            self.replace_template(&refresh).await?;
+            if_present(std::fs::remove_file(refresh_file(&self.state)))?;
         }
-        replaced
+        Ok(())
     }
 
     async fn replace_template(&self, Refresh { vmid, to }: &Refresh) -> Result<()> {
         self.tasks.until_inherited_end(|task| task.is_clone() || task.is_templating()).await?;
         let is_settled = |Template { making, .. }| making == *to || making.prepared > to.prepared;
-        let Some(build) = to.build.as_ref().filter(|_| !self.template().is_ok_and(is_settled))
-        else {
+        let Some(build) = &to.build else { return Ok(()) };
+        if self.template().is_ok_and(is_settled) || self.copies_of(build)?.is_empty() {
             return Ok(());
-        };
+        }
         let origin = self.origin_of(build)?;
         for old in self.guests_that(|role| *role == Role::Template(to.prepared.clone()))? {
             self.remove(&old).await?;

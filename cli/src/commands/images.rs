@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::api::{
-    BoxView, BuildOutcome, BuildRequest, BuildView, CheckStatus, ListBuilds, ListVersions,
-    NextToRefresh, OperationRequest, ShowImage, ToolVersion,
+    BoxView, BuildOutcome, BuildRequest, BuildState, BuildView, CheckStatus, ListBuilds,
+    ListVersions, NextToRefresh, OperationRequest, ShowImage, ToolVersion,
 };
 use bb_box_protocol::model::{BackendId, Failure, HostName, ImageName, Printable};
 use serde::Serialize;
@@ -156,6 +156,15 @@ impl Images {
                         break;
                     };
                     built.push(Built::run(next, pinned, ui, client).await);
+                }
+                for view in client.call(&ListBuilds {}).await? {
+                    let title = view.title();
+                    if view.state == BuildState::Failed && built.iter().all(|it| it.title != title)
+                    {
+                        ui.note(format!(
+                            "{title} failed before, and is not built again until it changes."
+                        ));
+                    }
                 }
                 if built.is_empty() {
                     ui.hint("No image is due.");

@@ -64,7 +64,7 @@ impl Site {
     }
 
     fn state_of(&self, id: &BackendId) -> PathBuf {
-        own::folder(&self.agent).join(id.as_str().replace(':', "_"))
+        own::state_of(&self.agent, id)
     }
 
     /// If not, it can have made nothing.

@@ -20,10 +20,20 @@ export const INPUTS: InputsSchema<Inputs> = {
   toJSONSchema: () => ({ type: "object", properties: { image: { type: "string" } } }),
 };
 
+/** Those that cover the default kind, which a New box has. */
+async function imageNames(program: Program): Promise<string[]> {
+  const [images, { kinds }] = await Promise.all([
+    program.call<{ name: string; kinds: string[] }[]>("/v1/images/list", {}),
+    program.call<{ kinds: { id: string; isDefault: boolean }[] }>("/v1/config/show", {}),
+  ]);
+  const kind = kinds.find(({ isDefault }) => isDefault)?.id ?? "";
+  return images.filter((image) => image.kinds.includes(kind)).map(({ name }) => name);
+}
+
 export function registerImageNames(bb: Bb, program: Program): void {
   bb.http.route("GET", "/images", () =>
-    program.call<{ name: string }[]>("/v1/images/list", {}).then(
-      (images) => Response.json(images.map(({ name }) => name)),
+    imageNames(program).then(
+      (names) => Response.json(names),
       (error) => new Response(`${Failure.of(error)}`, { status: 502 }),
     ),
   );
