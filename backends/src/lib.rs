@@ -76,6 +76,11 @@ pub trait Backend: Guests + Snapshots {
         blocking(move || contents.put_back(&id, &from, &saved, &path)).await
     }
 
+    /// Where a stop takes long, a backend can use that time for what the rollback will need.
+    async fn stop_for_rollback(&self, id: &BoxId, _: &SnapshotId, _: &OperationId) -> Result<()> {
+        self.stop(id, StopManner::AtOnce).await
+    }
+
     /// Where the backend's own image is there to be replaced, puts a standard build in its place.
     async fn promote(&self, _: &Promotion) -> Result<()> {
         Ok(())

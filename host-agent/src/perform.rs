@@ -48,7 +48,10 @@ pub async fn perform(
             return Ok(Done::Ran(Box::new(ran)));
         }
         Command::Create { label, source } => backend.create(label, source, progress).await?,
-        Command::Stop { id, manner } => backend.stop(id, *manner).await?,
+        Command::Stop { id, before: Some((snapshot, restore)), .. } => {
+            backend.stop_for_rollback(id, snapshot, restore).await?
+        }
+        Command::Stop { id, manner, before: None } => backend.stop(id, *manner).await?,
         Command::Resize { label } => backend.resize(label).await?,
         Command::Flush { id } => flush(backend, id).await?,
         Command::Relabel { label } => backend.relabel(label).await?,

@@ -142,6 +142,7 @@ fn during_a_restore(desk: &Desk) {
             .find(|path| path.join(end).exists())
     };
     wait_until("the disk is copied", || staged("disk.img").is_some());
+    wait_until("it is suspended", || desk.mac.describe(&vm)["State"] == "suspended");
     rig.kill("agent");
     drop(gate);
     assert!(memory_in_place().contains("later"));

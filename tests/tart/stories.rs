@@ -93,6 +93,7 @@ fn a_suspended_box_is_shut_down_for_its_resize(desk: &Desk) {
     rig.refused(&["resize", "elk", "--memory-gib", "2"], 1, "only while it is stopped");
     rig.ok(&["stop", "elk"]);
     rig.refused(&["resize", "elk", "--disk-gib", "20"], 1, "cannot shrink");
+    rig.refused(&["resize", "elk", "--memory-gib", "0.25"], 1, "needs at least");
     assert_eq!(desk.mac.describe(&vm)["State"], "suspended");
     rig.ok(&["resize", "elk", "--memory-gib", "2", "--disk-gib", "40"]);
     rig.ok(&["start", "elk"]);

@@ -20,6 +20,7 @@ fn tarts_traps() {
         a_twin_with_the_same_mac_address_is_not_run_beside,
         nothing_is_kept_in_tarts_tmp,
         a_guest_that_hangs_is_stopped_and_its_snapshots_say_so,
+        an_asif_disk_is_larger_than_tart_says,
     );
 }
 
@@ -29,6 +30,7 @@ fn refusals() {
         a_third_macos_guest_is_refused,
         a_snapshot_that_lacks_a_file_is_incomplete_and_holds_no_place,
         memory_of_another_build_is_not_restored,
+        after_an_upgrade_of_tart_a_running_box_is_not_suspended,
         a_failed_resume_is_no_cold_boot_until_asked,
         another_volume_or_too_little_room_suspends_nothing,
         a_vm_that_was_started_outside_is_not_suspended,
@@ -250,6 +252,33 @@ fn memory_of_another_build_is_not_restored(desk: &Desk) {
     desk.clear();
 }
 
+fn after_an_upgrade_of_tart_a_running_box_is_not_suspended(desk: &Desk) {
+    let (rig, mac) = (&desk.rig, &desk.mac);
+    desk.acquire("macos", "fox");
+    desk.write("fox", "word");
+    let upgraded = mac.with("tart-version", "2.40.1");
+    mac.install("tart");
+    rig.refused(&["snapshot", "take", "fox"], 1, "would not resume under");
+    assert_eq!(desk.read("fox"), "word word");
+    rig.ok(&["stop", "fox"]);
+    rig.ok(&["start", "fox"]);
+    assert_eq!(desk.read("fox"), "word");
+    rig.take("fox", "new");
+    desk.clear();
+    drop(upgraded);
+    mac.install("tart");
+}
+
+fn an_asif_disk_is_larger_than_tart_says(desk: &Desk) {
+    let config = desk.vm_folder("linux-base").join("config.json");
+    let raw = fs::read_to_string(&config).unwrap();
+    fs::write(&config, raw.replace("raw", "asif")).unwrap();
+    desk.acquire("linux-arm64", "owl");
+    assert_eq!(desk.rig.json(&["status", "owl"])["size"]["diskGib"], 46);
+    fs::write(config, raw).unwrap();
+    desk.clear();
+}
+
 fn a_failed_resume_is_no_cold_boot_until_asked(desk: &Desk) {
     let (rig, mac) = (&desk.rig, &desk.mac);
     let vm = desk.acquire("macos", "fox");
@@ -307,6 +336,11 @@ fn another_volume_or_too_little_room_suspends_nothing(desk: &Desk) {
     bb_box_tests::tool(&format!("btrfs filesystem resize 19G {volume}"));
     rig.refused(&take, 75, "keeps at least 20 GiB free");
     assert_eq!(desk.finding("tart-room")["status"], "fail");
+    bb_box_tests::tool(&format!("fallocate --length 17500M {volume}/filler"));
+    bb_box_tests::tool(&format!("btrfs filesystem sync {volume}"));
+    rig.refused(&["stop", "fox"], 75, "a suspend saves the VM's 1 GiB of memory");
+    assert_eq!(rig.state_of("fox"), "ready");
+    fs::remove_file(mac.path("volume/filler")).unwrap();
     bb_box_tests::tool(&format!("btrfs filesystem resize max {volume}"));
     assert_eq!(desk.calls("tart suspend"), suspends);
     desk.clear();

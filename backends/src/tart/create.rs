@@ -155,18 +155,28 @@ impl Mac {
         size: Size,
         more: &[&str],
     ) -> Result<Size> {
+        vm.config()?.require_enough(size)?;
         let (cores, memory) = (size.cores.to_string(), size.memory_mib.to_string());
         let mut arguments = vec!["set", &vm.name, "--cpu", &cores, "--memory", &memory];
         let disk = size.disk().0.div_ceil(GB).to_string();
-        if self.size_of(vm, size).await?.disk_gib < size.disk_gib {
+        if self.size_of(vm).await?.disk_gib < size.disk_gib {
             arguments.extend(["--disk-size", &disk]);
         }
         self.tools.change(turn, &[&arguments, more].concat()).await?;
-        self.size_of(vm, size).await
+        self.size_of(vm).await
     }
 
-    async fn size_of(&self, vm: &Vm, asked: Size) -> Result<Size> {
-        size_in(&self.tools.run("tart", &["get", &vm.name, "--format", "json"]).await?, asked)
+    async fn size_of(&self, vm: &Vm) -> Result<Size> {
+        let json = self.tools.run("tart", &["get", &vm.name, "--format", "json"]).await?;
+        let Described { cores, memory_mib, disk_gb } =
+            serde_json::from_str(&json).context("cannot read what tart get said")?;
+        // Of an ASIF disk, Tart gives the file's length or nothing.
+        let is_asif = vm.config()?.disk_format.is_some_and(|format| format == "asif");
+        let bytes = match disk_gb.filter(|_| !is_asif) {
+            Some(count) => count.saturating_mul(GB),
+            None => mac_disk::capacity(&self.tools, vm).await?,
+        };
+        Ok(Size { cores, memory_mib, disk_gib: (bytes / Bytes::gib(1).0).try_into()? })
     }
 }
 
@@ -175,18 +185,4 @@ fn renewals(os: Os) -> &'static [&'static str] {
         Os::Darwin => &["--random-mac", "--random-serial"],
         Os::Linux => &["--random-mac"],
     }
-}
-
-/// Tart cannot always tell the size of an ASIF disk, which is then taken to be as asked.
-fn size_in(json: &str, asked: Size) -> Result<Size> {
-    let read: Described = serde_json::from_str(json).context("cannot read what tart get said")?;
-    let disk_gib = read
-        .disk_gb
-        .map(|count| u32::try_from(count.saturating_mul(GB) / Bytes::gib(1).0))
-        .transpose()?;
-    Ok(Size {
-        cores: read.cores,
-        memory_mib: read.memory_mib,
-        disk_gib: disk_gib.unwrap_or(asked.disk_gib),
-    })
 }

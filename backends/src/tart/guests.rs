@@ -130,6 +130,7 @@ impl Held<'_> {
             return Err(Failure::refused(message, "Leave out --disk-gib, or give more.").into());
         }
         if new != old || self.note.is_resizing {
+            self.vm.config()?.require_enough(new)?;
             self.finish_leaving().await?;
             anyhow::ensure!(!(self.note.admitted && self.vm.is_up()?), "the box is still running");
             // Its programs get to end, and to write what they held.

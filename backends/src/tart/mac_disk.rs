@@ -93,6 +93,16 @@ fn text(path: &Path) -> Result<&str> {
     path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
+/// Of the VM's disk, in bytes. Versions of `diskutil` give it in one of two places.
+pub async fn capacity(tools: &Tools, vm: &Vm) -> Result<u64> {
+    let disk = vm.file(DISK);
+    let info: plist::Dictionary =
+        ask(tools, "diskutil", &["image", "info", "--plist", text(&disk)?]).await?;
+    let total = info.get("Size Info").and_then(|sizes| sizes.as_dictionary()?.get("Total Bytes"));
+    let bytes = total.or(info.get("Size")).and_then(plist::Value::as_unsigned_integer);
+    bytes.context("diskutil did not give the disk's size")
+}
+
 pub async fn can_attach(tools: &Tools) -> bool {
     let help = tools.run("diskutil", &["image", "attach", "--help"]).await;
     help.is_ok_and(|help| help.contains("--noMount"))

@@ -28,8 +28,8 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bb_box_protocol::api::Finding;
 use bb_box_protocol::model::{
-    Abilities, BaseImage, BoxId, Bytes, Failure, Field, KindAbilities, RESET_VERSION,
-    RestoreMethod, Room, Size, Sizing, Taking,
+    Abilities, BaseImage, BoxId, Bytes, Failure, Field, KindAbilities, OperationId, RESET_VERSION,
+    RestoreMethod, Room, Size, Sizing, SnapshotId, Taking,
 };
 use bb_box_protocol::wire::guest::{Check, MarkerSource, Setup};
 use bb_box_protocol::wire::link::{HeldGuest, Inventory};
@@ -37,6 +37,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::note::Wanted;
 use self::store::Store;
 use self::tools::Tools;
 use self::vm::Os;
@@ -228,6 +229,24 @@ impl Backend for Tart {
 
     fn guest_stopped(&self) -> Arc<Notify> {
         Arc::clone(&self.mac.stopped)
+    }
+
+    async fn stop_for_rollback(
+        &self,
+        id: &BoxId,
+        snapshot: &SnapshotId,
+        restore: &OperationId,
+    ) -> Result<()> {
+        if self.mac.store.find(id)?.is_none() {
+            return Ok(());
+        }
+        let mut held = self.mac.hold(id).await?;
+        let (id, snapshot, restore) = (id.clone(), snapshot.clone(), restore.clone());
+        let stage = self.mac.with_store(move |store| {
+            restore::stage(store, &id, &store.snapshot(&snapshot)?, &restore)
+        });
+        // The rollback makes the copy again if this fails, and then says why.
+        tokio::join!(held.stop(Wanted::Paused), stage).0
     }
 
     async fn checks(&self) -> Vec<Finding> {

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bb_box_protocol::model::{BoxLabel, Failure, OperationId};
+use bb_box_protocol::model::{BoxId, BoxLabel, Failure, OperationId};
 
 use super::files;
 use super::note::{Memory, Note, Platform, Reading, Saved};
@@ -58,6 +58,32 @@ pub fn require_resumable(saved: &Saved, now: &Platform) -> Result<(), Failure> {
     ))
 }
 
+/// The snapshot's copy for this restore, and its journal.
+pub struct Staged(Vm, Journal);
+
+/// Clones the snapshot, unless that is done. The caller has the box's turn, and the VM may still run.
+pub fn stage(store: &Store, id: &BoxId, saved: &Saved, restore: &OperationId) -> Result<Staged> {
+    let work = store.work(id)?;
+    let (copy, journal) =
+        (Vm::at(&work, restore.as_str()), Journal(work.join(format!("{restore}.phases"))));
+    ensure!(
+        !journal.has_reached(Phase::Exchanged),
+        "the VM's folder was replaced after this restore"
+    );
+    // After an exchange this would be the VM's old folder, with that one's note.
+    let is_copy =
+        copy.note().is_ok_and(|note| note.is_none_or(|it| it.restore.as_ref() == Some(restore)));
+    if !(journal.has_reached(Phase::Copied) && is_copy && copy.config().is_ok()) {
+        journal.record(Phase::Copying)?;
+        files::remove_folder(&copy.folder)?;
+        store.copy(&saved.label.id).clone_into(&copy, saved.label.memory)?;
+        files::flush(&copy.folder)?;
+        files::settle(&copy.folder)?;
+        journal.record(Phase::Copied)?;
+    }
+    Ok(Staged(copy, journal))
+}
+
 /// The caller has the box's turn. The VM's old folder is left in the trash.
 pub fn put_in_place(
     store: &Store,
@@ -70,36 +96,20 @@ pub fn put_in_place(
         files::settle(&store.home.join("vms"))?;
         return store.clear_work(&label.id);
     }
-    let work = store.work(&label.id)?;
-    let (copy, journal) =
-        (Vm::at(&work, restore.as_str()), Journal(work.join(format!("{restore}.phases"))));
-    ensure!(
-        !journal.has_reached(Phase::Exchanged),
-        "the VM's folder was replaced after this restore"
-    );
-    let is_marked = copy
-        .note()
-        .is_ok_and(|note| note.is_some_and(|note| note.restore.as_ref() == Some(restore)));
-    if !(journal.has_reached(Phase::Copied) && is_marked) {
-        journal.record(Phase::Copying)?;
-        files::remove_folder(&copy.folder)?;
-        store.copy(&saved.label.id).clone_into(&copy, saved.label.memory)?;
-        files::flush(&copy.folder)?;
-        let mark = Some(copy.mark());
-        copy.write_note(&Note {
-            wanted: old.wanted,
-            address: old.address,
-            is_new: saved.is_new,
-            memory: if saved.label.memory { Memory::Saved } else { Memory::None },
-            resumes_from: mark.clone(),
-            platform: saved.platform.clone(),
-            reading: Some(Reading::of(&saved.capture, mark)),
-            restore: Some(restore.clone()),
-            ..Note::new(&store.backend, BoxLabel { size: saved.label.source.size, ..label.clone() })
-        })?;
-        files::settle(&copy.folder)?;
-        journal.record(Phase::Copied)?;
-    }
+    let Staged(copy, journal) = stage(store, &label.id, saved, restore)?;
+    let mark = Some(copy.mark());
+    copy.write_note(&Note {
+        wanted: old.wanted,
+        address: old.address,
+        is_new: saved.is_new,
+        memory: if saved.label.memory { Memory::Saved } else { Memory::None },
+        resumes_from: mark.clone(),
+        platform: saved.platform.clone(),
+        reading: Some(Reading::of(&saved.capture, mark)),
+        restore: Some(restore.clone()),
+        ..Note::new(&store.backend, BoxLabel { size: saved.label.source.size, ..label.clone() })
+    })?;
+    files::settle(&copy.folder)?;
     let no_run_begins = store.lock_tart()?;
     ensure!(!vm.is_up()?, "the box is still running");
     files::exchange(&copy.folder, &vm.folder)?;

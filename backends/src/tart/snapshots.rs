@@ -1,5 +1,7 @@
 //! Snapshots on the `tart` backend. Only a VM that is down is cloned.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use bb_box_protocol::model::{
@@ -14,6 +16,8 @@ use super::store::Store;
 use super::vm::{Os, Vm};
 use super::{Mac, Tart, limit, restore, stop};
 use crate::{Progress, Snapshots};
+
+const TRASH_PAUSE: Duration = Duration::from_millis(250);
 
 fn at_rest(vm: &Vm, note: &Note) -> ForkSafety {
     let why = "it had not been stopped by BB Box, or had run since; start the box, stop it with BB Box, and take it again";
@@ -88,11 +92,12 @@ impl Mac {
         .await
     }
 
-    /// Freeing a large disk takes time, which no caller need wait for.
+    /// Freeing a large disk takes time, and holds up the flushes of the operation's last steps.
     pub(super) fn empty_trash_later(&self) {
         let store = self.store.clone();
-        tokio::task::spawn_blocking(move || {
-            if let Err(error) = store.empty_trash() {
+        tokio::spawn(async move {
+            tokio::time::sleep(TRASH_PAUSE).await;
+            if let Err(error) = crate::blocking(move || store.empty_trash()).await {
                 tracing::warn!("{error:#}");
             }
         });
@@ -102,8 +107,9 @@ impl Mac {
 #[async_trait]
 impl Snapshots for Tart {
     async fn obstacles(&self, id: &BoxId) -> Result<Obstacles> {
-        let id = id.clone();
-        let (mut obstacles, mut own) = self
+        let (id, now) = (id.clone(), self.mac.tools.platform().await.map_err(Failure::from));
+        let platform = now.clone().ok();
+        let (mut obstacles, own) = self
             .mac
             .with_store(move |store| {
                 let Some((vm, note)) = store.find(&id)? else { return Ok(Default::default()) };
@@ -112,9 +118,21 @@ impl Snapshots for Tart {
                     true => limit::require_place(&limit::other_macos_guests(store, &vm)?),
                     false => Ok(()),
                 };
+                let (mut resumes, mut fits) = (Ok(()), Ok(()));
+                if let Some(now) = platform.filter(|_| note.os() == Os::Darwin)
+                    && vm.is_our_run()?
+                {
+                    resumes = stop::require_same_platform(&note, &now);
+                    // One that could not resume is shut down instead.
+                    if resumes.is_ok() {
+                        fits = stop::require_room_for_memory(store, &note);
+                    }
+                }
+                let room = store.require_room().map_err(Failure::from);
                 let obstacles = Obstacles {
-                    take: ready.clone().and(store.require_room().map_err(Failure::from)).err(),
-                    restore: ready.and(place).err(),
+                    take: ready.clone().and(room).and(resumes).and(fits.clone()).err(),
+                    restore: ready.and(place).and(fits.clone()).err(),
+                    stop: fits.err(),
                     ..Obstacles::default()
                 };
                 let mut own = store.snapshots()?.0;
@@ -122,16 +140,11 @@ impl Snapshots for Tart {
                 Ok((obstacles, own))
             })
             .await?;
-        if !own.is_empty() {
-            let now = self.mac.tools.platform().await.map_err(Failure::from);
-            let refusal = |saved: Saved| {
-                Some((
-                    saved.label.id.clone(),
-                    now.clone().and_then(|now| restore::require_resumable(&saved, &now)).err()?,
-                ))
-            };
-            obstacles.snapshots = own.drain(..).filter_map(refusal).collect();
-        }
+        let refusal = |saved: Saved| {
+            let resumable = now.clone().and_then(|now| restore::require_resumable(&saved, &now));
+            Some((saved.label.id, resumable.err()?))
+        };
+        obstacles.snapshots = own.into_iter().filter_map(refusal).collect();
         Ok(obstacles)
     }
 

@@ -111,7 +111,10 @@ impl Held<'_> {
         }
         // With a state file in its folder, a Linux VM does not start at all.
         self.with_vm(|vm, _| files::remove_file(&vm.file(STATE))).await?;
-        self.note.memory = Memory::None;
+        // Now, as the agent may not live until the guest answers.
+        (self.note.memory, self.note.platform) =
+            (Memory::None, Some(self.mac.tools.platform().await?));
+        self.save().await?;
         self.launch(false).await?;
         Ok(if why_not.is_some() { Arrival::BootedInstead } else { Arrival::Booted })
     }

@@ -4,18 +4,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bb_box_protocol::model::{Capture, Failure};
+use bb_box_protocol::model::{Bytes, Capture, Failure};
+use bb_box_protocol::wire::link::Power;
 use tokio::time::{sleep, timeout};
 
 use super::held::Held;
-use super::note::{Memory, Reading, Wanted};
-use super::store::Turn;
+use super::note::{Memory, Note, Platform, Reading, Wanted};
+use super::store::{Store, Turn};
 use super::vm::{Os, STATE, Vm};
 use super::{Mac, files};
 use crate::inside::Exec;
 
 const SUSPEND_DEADLINE: Duration = Duration::from_mins(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(90);
+/// Room for what is saved beside the memory.
+const DEVICE_STATE: Bytes = Bytes::gib(1);
 
 /// Without `--suspendable`, a suspend ends the VM.
 pub fn require_suspendable(vm: &Vm) -> Result<()> {
@@ -25,6 +28,29 @@ pub fn require_suspendable(vm: &Vm) -> Result<()> {
             "Stop the box with `bb-box stop`, which shuts it down, and start it again.",
         )
         .into());
+    }
+    Ok(())
+}
+
+/// The `tart run` that saves the memory is the old one, and the one that would resume it the new.
+pub fn require_same_platform(note: &Note, now: &Platform) -> Result<(), Failure> {
+    match &note.platform {
+        Some(then) if then != now => Err(Failure::refused(
+            format!("the VM began under {then}, and its memory would not resume under {now}"),
+            "Stop the box with `bb-box stop`, which shuts it down, and start it again.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// A save that runs out of room ends the VM.
+pub fn require_room_for_memory(store: &Store, note: &Note) -> Result<(), Failure> {
+    let (memory, free) = (note.label.size.memory(), store.free()?);
+    if free.0 < memory.0 + DEVICE_STATE.0 {
+        return Err(Failure::later(
+            format!("a suspend saves the VM's {memory} of memory, and its volume has {free} free"),
+            "Free space on the Mac, or shut the box down from inside with `sudo shutdown -h now`.",
+        ));
     }
     Ok(())
 }
@@ -48,9 +74,11 @@ impl Held<'_> {
     pub async fn stop(&mut self, wanted: Wanted) -> Result<()> {
         self.finish_leaving().await?;
         if self.vm.is_up()? {
-            let suspends = self.os == Os::Darwin && self.vm.is_our_run()?;
+            let suspends = self.os == Os::Darwin
+                && self.vm.is_our_run()?
+                && require_same_platform(&self.note, &self.mac.tools.platform().await?).is_ok();
             self.leave(wanted, suspends).await?;
-        } else if wanted == Wanted::Off || self.note.wanted == Wanted::Running {
+        } else if wanted == Wanted::Off || self.vm.power(&self.note)? != Power::Off {
             self.note.wanted = wanted;
         }
         self.commit().await
@@ -95,6 +123,8 @@ impl Held<'_> {
 
     pub async fn suspend(&mut self, capture: &Capture) -> Result<()> {
         require_suspendable(&self.vm)?;
+        require_same_platform(&self.note, &self.mac.tools.platform().await?)?;
+        require_room_for_memory(&self.mac.store, &self.note)?;
         self.note.memory = Memory::Saved;
         self.note_leaving(capture).await?;
         self.mac.tools.change(&self.turn, &["suspend", &self.vm.name]).await?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bb_box_protocol::host::home::if_present;
 use bb_box_protocol::host::stored;
+use bb_box_protocol::model::{Bytes, Failure, Size};
 use bb_box_protocol::wire::link::Power;
 use rustix::fs::FlockOperation;
 use rustix::process::FlockType;
@@ -51,6 +52,22 @@ impl Os {
 pub struct Config {
     pub os: Os,
     pub mac_address: String,
+    /// Older versions of Tart write none, and know only `raw`.
+    pub disk_format: Option<String>,
+    cpu_count_min: u32,
+    memory_size_min: u64,
+}
+
+impl Config {
+    /// `tart set` would refuse it, but only after the VM has given up its saved memory.
+    pub fn require_enough(&self, size: Size) -> Result<(), Failure> {
+        let (cores, memory) = (self.cpu_count_min, Bytes(self.memory_size_min));
+        if self.os == Os::Darwin && (size.cores < cores || size.memory() < memory) {
+            let message = format!("its macOS needs at least {cores} cores and {memory} of memory");
+            return Err(Failure::refused(message, "Ask for that much or more."));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

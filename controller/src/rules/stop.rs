@@ -16,6 +16,7 @@ pub fn room_for(facts: &Facts) -> Bytes {
 
 pub fn allow_stop(facts: &Facts) -> Result<(), Failure> {
     require_guest(&facts.subject)?;
+    facts.obstacles.stop.clone().map_or(Ok(()), Err)?;
     if !saves_memory(facts) {
         return Ok(());
     }

@@ -322,7 +322,9 @@ impl Saga for Build {
                 return cx.layer_step(&id, layer);
             }
             Step::Finalize => (scripts::finalize(id, &self.record)?, "Finalizing"),
-            Step::Stop => (Command::Stop { id, manner: StopManner::Shutdown }, "Finalizing"),
+            Step::Stop => {
+                (Command::Stop { id, manner: StopManner::Shutdown, before: None }, "Finalizing")
+            }
             Step::Take => {
                 let flush = Flush::Earlier { unflushed: None };
                 (Command::Take { label: self.snapshot_label(cx)?, flush }, "Capturing the image")

@@ -67,7 +67,7 @@ impl Saga for Stop {
 
     fn step(&self, _: &Context) -> Result<(Command, String)> {
         Ok((
-            Command::Stop { id: self.id.clone(), manner: StopManner::Shutdown },
+            Command::Stop { id: self.id.clone(), manner: StopManner::Shutdown, before: None },
             "Shutting the box down".to_owned(),
         ))
     }

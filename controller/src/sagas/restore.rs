@@ -304,7 +304,10 @@ impl Saga for Restore {
         let (id, restore) = (self.subject().clone(), cx.operation.clone());
         let (command, progress) = match self.step {
             Step::Flush => (Command::Flush { id }, "Flushing the box's writes"),
-            Step::Stop => (Command::Stop { id, manner: StopManner::AtOnce }, "Stopping the box"),
+            Step::Stop => {
+                let before = Some((self.plan.snapshot.id.clone(), restore));
+                (Command::Stop { id, manner: StopManner::AtOnce, before }, "Stopping the box")
+            }
             Step::Undo => {
                 let label = cx.records.get_snapshot(self.undo_id()?)?.label;
                 (

@@ -37,6 +37,9 @@ pub enum Command {
     Stop {
         id: BoxId,
         manner: StopManner,
+        /// The rollback that is to follow, which a backend may begin to prepare.
+        #[serde(default)]
+        before: Option<(SnapshotId, OperationId)>,
     },
     /// Stores the label durably, and applies its size.
     Resize {

@@ -18,13 +18,16 @@ fn link_messages() {
     let welcome = Welcome { run: 300, pending: vec![id()] };
     assert_eq!(bytes(&welcome), b"\0\0\0\x12\xac\x02\x01\x0ecmaaaaaaaaaaaa");
 
-    let command =
-        Command::Stop { id: "bxbbbbbbbbbbbb".parse().unwrap(), manner: StopManner::AtOnce };
+    let command = Command::Stop {
+        id: "bxbbbbbbbbbbbb".parse().unwrap(),
+        manner: StopManner::AtOnce,
+        before: None,
+    };
     let envelope = Box::new(Envelope { id: id(), backend: "local".parse().unwrap(), command });
     let operation = "opcccccccccccc".parse().unwrap();
     assert_eq!(
         bytes(&Request::Command { run: 7, operation, envelope, delivery: Delivery::Repeat }),
-        b"\0\0\0\x38\x00\x07\x0eopcccccccccccc\x0ecmaaaaaaaaaaaa\x05local\x02\x0ebxbbbbbbbbbbbb\x01\x01"
+        b"\0\0\0\x39\x00\x07\x0eopcccccccccccc\x0ecmaaaaaaaaaaaa\x05local\x02\x0ebxbbbbbbbbbbbb\x01\x00\x01"
     );
 }
 

@@ -168,6 +168,7 @@ pub enum Power {
 pub struct Obstacles {
     pub take: Option<Failure>,
     pub restore: Option<Failure>,
+    pub stop: Option<Failure>,
     /// Each of its snapshots that cannot be restored.
     pub snapshots: Vec<(SnapshotId, Failure)>,
     /// The provider takes no change to it at all, as during a backup.

@@ -117,6 +117,10 @@ pub fn main(program: &str, arguments: &[&str]) {
             reach("attached");
             print(&entities(number, ""));
         }
+        ("diskutil", ["image", "info", "--plist", _]) => print(&format!(
+            "<key>Size Info</key><dict><key>Total Bytes</key><integer>{}</integer></dict>",
+            crate::tart::ASIF_BYTES
+        )),
         ("diskutil", ["apfs", "list", "-plist"]) => {
             let disks = [0].into_iter().chain(attached().map(|(number, _)| number));
             print(&list("Containers", disks.flat_map(containers)));

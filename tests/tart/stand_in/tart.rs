@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::{fail, mac, reach, run};
 
 pub const STATE: &str = "state.vzvmsave";
+/// What every ASIF disk can hold, however short its file.
+pub const ASIF_BYTES: u64 = 50_000_000_000;
 const FILES: [&str; 3] = ["config.json", "disk.img", "nvram.bin"];
 
 pub fn home() -> PathBuf {
@@ -129,13 +131,21 @@ fn set(vm: &Vm, mut changes: &[&str]) {
     let number = |text: &str| text.parse::<u64>().unwrap();
     loop {
         match changes {
-            [] => return vm.save(&config),
+            [] => {
+                let is_short =
+                    |key: &str| config[key].as_u64() < config[format!("{key}Min")].as_u64();
+                if config["os"] == "darwin" && (is_short("cpuCount") || is_short("memorySize")) {
+                    fail(1, "VM should have more at minimum");
+                }
+                return vm.save(&config);
+            }
             ["--cpu", count, ..] => config["cpuCount"] = number(count).into(),
             ["--memory", mib, ..] => config["memorySize"] = (number(mib) << 20).into(),
             ["--disk-size", gb, ..] => {
                 let disk = File::options().write(true).open(vm.folder.join("disk.img")).unwrap();
                 let length = number(gb) * 1_000_000_000;
-                if length < disk.metadata().unwrap().len() {
+                let is_asif = config["diskFormat"] == "asif";
+                if length < if is_asif { ASIF_BYTES } else { disk.metadata().unwrap().len() } {
                     fail(1, "new disk size should be larger than the current disk size");
                 }
                 disk.set_len(length).unwrap();
