@@ -22,6 +22,7 @@ fn a_box_is_a_whole_machine_whose_root_is_not_the_hosts() {
         sshd_answers_with_the_boxs_own_key,
         a_stop_shuts_services_down_and_a_start_brings_the_same_box_back,
         a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal,
+        fstab_rc_local_and_init_scripts_work_at_a_reload_and_at_a_boot,
         a_box_that_powers_itself_off_stays_off,
         a_box_that_reboots_comes_back,
         boxes_outlive_both_daemons,
@@ -45,6 +46,17 @@ fn a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal(rig: &Rig) {
     rig.run("one", is_active);
     assert_eq!(rig.run("one", "cat /proc/sys/net/ipv4/ip_default_ttl"), "77");
     rig.run("one", "sudo journalctl | grep 'from the last boot'");
+}
+
+fn fstab_rc_local_and_init_scripts_work_at_a_reload_and_at_a_boot(rig: &Rig) {
+    let units = "systemctl is-system-running --wait >/dev/null; cd /run/systemd
+        ls -d generator/{mnt.mount,multi-user.target.wants/rc-local.service} generator.late/old.service";
+    rig.run("one", "echo tmpfs /mnt tmpfs defaults 0 0 | sudo tee --append /etc/fstab");
+    rig.run("one", "for file in rc.local init.d/old; do echo '#!/bin/sh' | sudo install /dev/stdin /etc/$file; done");
+    rig.run("one", &format!("sudo systemctl daemon-reload; {units}"));
+    rig.ok(&["stop", "one"]);
+    rig.ok(&["start", "one"]);
+    rig.run("one", &format!("{units} && mountpoint /mnt"));
 }
 
 fn a_box_takes_one_key_of_the_quota_that_all_share(rig: &Rig) {

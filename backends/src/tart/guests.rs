@@ -99,21 +99,25 @@ impl Held<'_> {
                 docker: false,
             })
         };
-        // A guest that resumes has its network up already.
-        let (leased, started) = if resumed {
-            tokio::join!(self.leased_address(), start(None))
-        } else {
+        let reach = async {
+            // A guest that resumes has its network up already.
+            if resumed {
+                return tokio::join!(self.leased_address(), start(None));
+            }
             let leased = self.leased_address().await;
             let started = start(leased.as_ref().ok().copied()).await;
             (leased, started)
         };
+        // Only the note as it is now must survive a power cut, which would end this run.
+        let ((leased, started), committed) = tokio::join!(reach, self.commit());
+        committed?;
         let started = started?;
         // A guest whose reset failed has no network, and must still be reached to be mended.
         let address =
             leased.map_err(|error| warnings.push(format!("It has no address: {error:#}."))).ok();
         self.note.admitted |= admission.is_some();
         self.note.address = address;
-        self.commit().await?;
+        self.save().await?;
         Ok(Boot {
             identity: started.identity,
             address: address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
