@@ -11,7 +11,7 @@ use crate::machine;
 pub const DAEMONS: [&str; 2] = ["controller", "agent"];
 
 /// Long enough for each box to have been measured once, after its last write.
-const SETTLING: Duration = Duration::from_secs(120);
+const SETTLING: Duration = Duration::from_secs(150);
 /// Takes in one sweep.
 const IDLE_TIME: Duration = Duration::from_secs(180);
 const TICK: Duration = Duration::from_millis(10);

@@ -20,9 +20,7 @@ type Chore = fn(&Storage, &Containers) -> Result<()>;
 
 const CHORES: [Chore; 2] = [
     |storage, _| storage.grow_ahead(),
-    |storage, containers| {
-        storage.tend_limits(|| containers.boxes(), |id| containers.is_admitted(id))
-    },
+    |storage, containers| storage.tend_limits(&containers.boxes(), |id| containers.is_admitted(id)),
 ];
 
 /// They end when this is dropped.

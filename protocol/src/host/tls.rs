@@ -32,6 +32,9 @@ pub const ALPN: &[u8] = b"bb-box";
 /// QUIC sends ten in one call, which must stay within 64 KiB.
 const LARGEST_PACKET: u16 = 6400;
 
+/// It is also how soon an agent finds that its controller was killed, and most of what both do when idle.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+
 /// A connection that is closed with this code has a [`Failure`] in JSON as its reason.
 const REFUSAL_CODE: quinn::VarInt = quinn::VarInt::from_u32(1);
 
@@ -110,7 +113,7 @@ fn transport(streams: u32) -> Result<Arc<quinn::TransportConfig>> {
     discovery.upper_bound(LARGEST_PACKET);
     transport
         .mtu_discovery_config(Some(discovery))
-        .keep_alive_interval(Some(Duration::from_secs(1)))
+        .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(Duration::from_secs(10).try_into()?))
         .initial_rtt(Duration::from_millis(50))
         .max_concurrent_bidi_streams(streams.into())

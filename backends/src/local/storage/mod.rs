@@ -23,11 +23,13 @@ mod sizes;
 mod snapshots;
 mod space;
 mod tree_search;
+mod watch;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::host::home::{create_private_folder, if_present};
@@ -44,9 +46,9 @@ pub use self::image::DEBIAN_KEYRING;
 use self::image::Images;
 use self::pool_file::PoolFile;
 use self::quota::Quotas;
-pub use self::sizes::Occasion;
 use self::sizes::Sizes;
 use self::space::Space;
+pub use self::watch::Occasion;
 use super::Settings;
 use super::site::{self, Site};
 
@@ -117,7 +119,9 @@ impl Storage {
 
     pub fn grow_ahead(&self) -> Result<()> {
         match &self.file {
-            Some(file) if file.is_short() || !self.is_quiet()? => file.grow_ahead(),
+            Some(file) if file.is_short() || Instant::now() < self.busy_until()? => {
+                file.grow_ahead()
+            }
             _ => Ok(()),
         }
     }

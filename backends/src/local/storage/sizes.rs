@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::quota::{Mode, Quotas};
+use super::watch::{Occasion, Watch};
 use super::{
     Disk, ROOT, Storage, btrfs, list, make_folder, read_attribute, remove_labelled, tree_search,
     write_attribute,
@@ -25,12 +26,6 @@ const ATTRIBUTE: &str = "user.bb-box.measure";
 /// With less room left, a box is measured before each command, so it finds what the last one freed.
 const NEARLY_FULL: Bytes = Bytes::mib(256);
 const LEAST_DRIFT: Bytes = Bytes::mib(16);
-/// A measure that takes no longer can be repeated at any time.
-const QUICK: Duration = Duration::from_millis(200);
-/// A box that changes is measured this often, and sooner as it fills.
-const USUAL_PAUSE: Duration = Duration::from_secs(60);
-/// Bytes a second. A box is looked at again before it could have filled its room at this rate.
-const FASTEST_WRITING: Bytes = Bytes::gib(2);
 /// Many snapshots, such as checkpoints, are gone again by then.
 const SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
 /// Changes may join a transaction until btrfs commits it, which is within 30 s.
@@ -49,16 +44,6 @@ impl Measure {
     }
 }
 
-/// Each measures a box for less cause than the one before.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
-    /// A command waits for it.
-    Command,
-    Look,
-    /// Any change is enough.
-    Turn,
-}
-
 #[derive(Default)]
 pub struct Sizes {
     /// The boxes whose limit has slack. It is locked while any limit is set.
@@ -70,27 +55,9 @@ pub struct Sizes {
     watches: Mutex<HashMap<BoxId, Watch>>,
 }
 
-/// What is known of a box between two looks at it.
-#[derive(Clone, Copy)]
-struct Watch {
-    measured_at: Instant,
-    measure_took: Duration,
-    next_look: Instant,
-    /// How many snapshots it has lost. The fall in its charge may hide what it wrote.
-    losses: u64,
-    losses_checked: u64,
-}
-
-impl Default for Watch {
-    fn default() -> Self {
-        let (now, measure_took) = (Instant::now(), Duration::ZERO);
-        Self { measured_at: now, measure_took, next_look: now, losses: 0, losses_checked: 0 }
-    }
-}
-
 impl Sizes {
     fn watch<T>(&self, id: &BoxId, work: impl FnOnce(&mut Watch) -> T) -> T {
-        work(self.watches.lock().entry(id.clone()).or_default())
+        work(self.watches.lock().entry(id.clone()).or_insert_with(|| Watch::new(Instant::now())))
     }
 }
 
@@ -128,7 +95,7 @@ impl Storage {
         let (asked, alone, copy) = (Instant::now(), File::open(folder)?, self.trash_folder());
         alone.lock()?;
         // One measure answers all who waited for the one before.
-        if self.sizes.watch(id, |watch| watch.measured_at - watch.measure_took > asked) {
+        if self.sizes.watch(id, |watch| watch.measured.0 > asked) {
             return Ok(());
         }
         let began = Instant::now();
@@ -140,10 +107,7 @@ impl Storage {
             write_attribute(folder, ATTRIBUTE, &Measure { held, charged, transaction })
         };
         measure().and(remove_labelled(&copy))?;
-        self.sizes.watch(id, |watch| {
-            watch.measured_at = Instant::now();
-            watch.measure_took = watch.measured_at - began;
-        });
+        self.sizes.watch(id, |watch| watch.measured = (began, Instant::now()));
         Ok(())
     }
 
@@ -164,15 +128,22 @@ impl Storage {
 
     pub fn size_of(&self, disk: &Disk) -> Option<Bytes> {
         self.measure_if_stopped(disk);
+        self.change_watch(&disk.facts.label.id, |watch| watch.used_at = Some(Instant::now()));
         self.size_in(&disk.folder)
     }
 
-    pub(super) fn note_snapshot_deleted(&self, source: &BoxId) {
+    /// The box is then looked at without delay.
+    fn change_watch(&self, id: &BoxId, change: impl FnOnce(&mut Watch)) {
         if self.simple_quotas().is_some() {
-            self.sizes.watch(source, |watch| {
-                (watch.losses, watch.next_look) = (watch.losses + 1, Instant::now())
+            self.sizes.watch(id, |watch| {
+                change(watch);
+                watch.next_look = Instant::now();
             });
         }
+    }
+
+    pub(super) fn note_snapshot_deleted(&self, source: &BoxId) {
+        self.change_watch(source, |watch| watch.lost_at = Some(Instant::now()));
     }
 
     /// Nothing else looks after a stopped box. If this fails, as in a full pool, its last size will do.
@@ -213,7 +184,7 @@ impl Storage {
         } else {
             booting.remove(id);
         }
-        self.sizes.watches.lock().entry(id.clone()).and_modify(|it| it.next_look = Instant::now());
+        self.change_watch(id, |_| ());
         self.set_limit(id, slack)
     }
 
@@ -231,11 +202,8 @@ impl Storage {
     /// Gives a box the room back of what it deleted while a snapshot holds it.
     pub fn measure_if_due(&self, id: &BoxId, occasion: Occasion) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return Ok(()) };
-        let watch = self.sizes.watch(id, |watch| *watch);
-        // In the background, a large box is measured for a tenth of the time at most.
-        let took = watch.measure_took;
-        if occasion != Occasion::Command && took > QUICK && watch.measured_at.elapsed() < took * 10
-        {
+        let (began, watch) = (Instant::now(), self.sizes.watch(id, |watch| *watch));
+        if occasion != Occasion::Command && watch.rests(began) {
             return Ok(());
         }
         let disk = self.disk(id)?;
@@ -246,11 +214,11 @@ impl Storage {
         // Deleting a snapshot lowers the charge too, and the box must not gain by that.
         let drift = charged.abs_diff(last.charged);
         // One that was never measured has had no room back.
-        let is_urgent =
-            room < NEARLY_FULL.0 || (last.transaction > 0 && watch.losses > watch.losses_checked);
+        let is_urgent = room < NEARLY_FULL.0 || (last.transaction > 0 && watch.is_suspect());
         let is_due = match occasion {
             Occasion::Command if !is_urgent => false,
             Occasion::Look if !is_urgent => drift > room_beside(last.held) / 4,
+            Occasion::IdleTurn if !is_urgent => drift > LEAST_DRIFT.0,
             _ => {
                 drift > LEAST_DRIFT.0
                     || tree_search::has_changed_since(&disk.root, last.transaction)?
@@ -266,48 +234,35 @@ impl Storage {
                 self.set_limit(id, None)?;
             }
         }
-        let pause = Duration::from_secs(room / FASTEST_WRITING.0).min(USUAL_PAUSE / 2);
-        self.sizes.watch(id, |now| {
-            now.losses_checked = now.losses_checked.max(watch.losses);
-            // Commands that come often must not put off its turn.
-            if occasion != Occasion::Command && now.losses == watch.losses {
-                now.next_look = Instant::now() + pause;
-            }
-        });
+        self.sizes.watch(id, |watch| watch.note_look(occasion, began, room));
         Ok(())
     }
 
     /// Keeps the limits of the running boxes true.
     pub fn tend_limits(
         &self,
-        running: impl FnOnce() -> HashSet<BoxId>,
+        running: &HashSet<BoxId>,
         is_admitted: impl Fn(&BoxId) -> bool,
     ) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return self.mend_quotas() };
-        if self.is_quiet()? {
-            return Ok(());
-        }
-        let (running, now) = (running(), Instant::now());
+        let (busy_until, now) = (self.busy_until()?, Instant::now());
         self.sizes.watches.lock().retain(|id, _| running.contains(id));
-        for id in &running {
-            let Watch { measured_at, next_look, .. } = self.sizes.watch(id, |watch| *watch);
-            if next_look <= now && is_admitted(id) {
-                let has_turn = measured_at.elapsed() >= USUAL_PAUSE;
+        for id in running {
+            let due = self.sizes.watch(id, |watch| watch.due(now, busy_until));
+            if let Some(occasion) = due.filter(|_| is_admitted(id)) {
                 // It fails for a box that has just been released.
-                self.measure_if_due(id, if has_turn { Occasion::Turn } else { Occasion::Look })
-                    .ok();
+                self.measure_if_due(id, occasion).ok();
             }
         }
         self.measure_a_snapshot(quotas);
         Ok(())
     }
 
-    /// Whether every box has had its turn since the pool last changed.
-    pub(super) fn is_quiet(&self) -> Result<bool> {
+    /// After this, nothing in the pool changes without a new transaction.
+    pub(super) fn busy_until(&self) -> Result<Instant> {
         let (now, mut newest) = (btrfs::newest_transaction(&self.pool)?, self.sizes.newest.lock());
         newest.take_if(|(seen, _)| *seen != now);
-        Ok(newest.get_or_insert((now, Instant::now())).1.elapsed()
-            > TRANSACTION_LIFE + USUAL_PAUSE * 3 / 2)
+        Ok(newest.get_or_insert((now, Instant::now())).1 + TRANSACTION_LIFE)
     }
 
     fn measure_a_snapshot(&self, quotas: &Quotas) {
