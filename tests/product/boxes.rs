@@ -51,6 +51,7 @@ fn a_boot_sets_the_boxs_own_kernel_options_and_keeps_its_journal(rig: &Rig) {
 fn fstab_rc_local_and_init_scripts_work_at_a_reload_and_at_a_boot(rig: &Rig) {
     let units = "systemctl is-system-running --wait >/dev/null; cd /run/systemd
         ls -d generator/{mnt.mount,multi-user.target.wants/rc-local.service} generator.late/old.service";
+    systemd_boots_with_no_failed_unit(rig);
     rig.run("one", "echo tmpfs /mnt tmpfs defaults 0 0 | sudo tee --append /etc/fstab");
     rig.run("one", "for file in rc.local init.d/old; do echo '#!/bin/sh' | sudo install /dev/stdin /etc/$file; done");
     rig.run("one", &format!("sudo systemctl daemon-reload; {units}"));

@@ -12,6 +12,7 @@ use bb_box_protocol::wire::frame::Duplex;
 use bb_box_protocol::wire::guest::{Reply, Request};
 use bb_box_protocol::wire::link::Usage;
 use bb_box_protocol::wire::session::Session;
+use tokio_util::io::InspectReader;
 
 use super::container::{Container, Ending, Stage};
 use super::storage::{Disk, Occasion};
@@ -185,9 +186,10 @@ impl Guests for Local {
     }
 
     async fn open(&self, id: &BoxId, session: Session) -> Result<Box<dyn Duplex>> {
-        let (container, id) = (self.container_of(id)?, id.clone());
+        let container = self.container_of(id)?;
         let mut connection = container.connect().await?;
         if container.has_reached(Stage::Admitted) {
+            let id = id.clone();
             self.with_storage(move |storage| storage.measure_if_due(&id, Occasion::Command))
                 .await
                 .ok();
@@ -195,6 +197,8 @@ impl Guests for Local {
         guest_client::call(&mut connection, &Request::Open(session), OPEN_DEADLINE)
             .await
             .context("cannot reach into the box")?;
-        Ok(Box::new(connection))
+        let (storage, id) = (Arc::clone(&self.storage), id.clone());
+        storage.note_use(&id);
+        Ok(Box::new(InspectReader::new(connection, move |_| storage.note_use(&id))))
     }
 }

@@ -99,12 +99,6 @@ impl Site {
     }
 
     fn check_templates(&self) -> Look {
-        if let Some(vmid) = self.vmid_being_refreshed() {
-            let message = format!("the refresh of the template {vmid} has not ended");
-            let next = "Each sweep tries it again. If this stays, the agent's log says why.";
-            return Err(Failure::later(message, next).into());
-        }
-        let Template { making, guest: template } = self.template()?;
         for (role, guest) in self.own_guests()? {
             if let Role::HeldCopy(_, id) = role
                 && !guest.is_template()
@@ -118,6 +112,12 @@ impl Site {
                 .into());
             }
         }
+        if let Some(vmid) = self.vmid_being_refreshed() {
+            let message = format!("the refresh of the template {vmid} has not ended");
+            let next = "Each sweep tries it again, and the agent's log says why it fails. To keep the old template, protect it.";
+            return Err(Failure::later(message, next).into());
+        }
+        let Template { making, guest: template } = self.template()?;
         let built = making.record.map_or(making.prepared, |record| record.built.to_string());
         Ok(format!("boxes are cloned from the {template}, built {built}"))
     }

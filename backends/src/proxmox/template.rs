@@ -55,6 +55,10 @@ pub fn refresh_file(state: &Path) -> PathBuf {
     state.join("template-refresh.json")
 }
 
+fn is_protected(guest: &Guest) -> bool {
+    guest.now.get("protection") == Some("1")
+}
+
 impl Site {
     /// The newest whole one.
     pub(super) fn template(&self) -> Result<Template> {
@@ -110,7 +114,7 @@ impl Site {
         if making.prepared != *root {
             return Ok(());
         }
-        anyhow::ensure!(guest.now.get("protection") != Some("1"), "the {guest} is protected");
+        anyhow::ensure!(!is_protected(&guest), "the {guest} is protected");
         let record = (labels::fenced(record)?.len() < LONGEST_RECORD).then(|| record.clone());
         let to = Making { build: Some(build.clone()), record, ..making };
         stored::save(&refresh_file(&self.state), &Refresh { vmid: guest.vmid, to })?;
@@ -127,7 +131,9 @@ impl Site {
 
     async fn replace_template(&self, Refresh { vmid, to }: &Refresh) -> Result<()> {
         self.tasks.until_inherited_end(|task| task.is_clone() || task.is_templating()).await?;
-        let is_settled = |Template { making, .. }| making == *to || making.prepared > to.prepared;
+        let is_settled = |Template { making, guest }| {
+            making == *to || making.prepared > to.prepared || is_protected(&guest)
+        };
         let Some(build) = &to.build else { return Ok(()) };
         if self.template().is_ok_and(is_settled) || self.copies_of(build)?.is_empty() {
             return Ok(());

@@ -1,5 +1,5 @@
 //! Spares systemd the work that a container has no use for. All of it is in `/run`, so no disk holds
-//! it, and `/etc` overrules it.
+//! it, and a unit in `/etc` overrules it.
 
 use anyhow::Result;
 

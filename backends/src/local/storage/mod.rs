@@ -29,7 +29,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bb_box_protocol::host::home::{create_private_folder, if_present};
@@ -53,6 +53,9 @@ use super::Settings;
 use super::site::{self, Site};
 
 const LABEL_ATTRIBUTE: &str = "user.bb-box.label";
+
+/// Under heavy writing, one commit may put off the next by this long.
+const SLOW_COMMIT: Duration = Duration::from_secs(60);
 
 /// The name of the subvolume inside a labelled folder.
 const ROOT: &str = "root";
@@ -119,7 +122,7 @@ impl Storage {
 
     pub fn grow_ahead(&self) -> Result<()> {
         match &self.file {
-            Some(file) if file.is_short() || Instant::now() < self.busy_until()? => {
+            Some(file) if file.is_short() || Instant::now() < self.busy_until()? + SLOW_COMMIT => {
                 file.grow_ahead()
             }
             _ => Ok(()),

@@ -95,7 +95,7 @@ impl Storage {
         let (asked, alone, copy) = (Instant::now(), File::open(folder)?, self.trash_folder());
         alone.lock()?;
         // One measure answers all who waited for the one before.
-        if self.sizes.watch(id, |watch| watch.measured.0 > asked) {
+        if self.sizes.watch(id, |watch| watch.measured.is_some_and(|(began, _)| began > asked)) {
             return Ok(());
         }
         let began = Instant::now();
@@ -107,7 +107,7 @@ impl Storage {
             write_attribute(folder, ATTRIBUTE, &Measure { held, charged, transaction })
         };
         measure().and(remove_labelled(&copy))?;
-        self.sizes.watch(id, |watch| watch.measured = (began, Instant::now()));
+        self.sizes.watch(id, |watch| watch.measured = Some((began, Instant::now())));
         Ok(())
     }
 
@@ -128,8 +128,14 @@ impl Storage {
 
     pub fn size_of(&self, disk: &Disk) -> Option<Bytes> {
         self.measure_if_stopped(disk);
-        self.change_watch(&disk.facts.label.id, |watch| watch.used_at = Some(Instant::now()));
+        self.note_use(&disk.facts.label.id);
         self.size_in(&disk.folder)
+    }
+
+    pub fn note_use(&self, id: &BoxId) {
+        if self.simple_quotas().is_some() {
+            self.sizes.watch(id, |watch| watch.used_at = Some(Instant::now()));
+        }
     }
 
     /// The box is then looked at without delay.

@@ -26,10 +26,11 @@ pub enum Occasion {
 
 #[derive(Clone, Copy)]
 pub struct Watch {
+    since: Instant,
     /// When the last measure began and ended.
-    pub measured: (Instant, Instant),
+    pub measured: Option<(Instant, Instant)>,
     pub next_look: Instant,
-    /// When it last had a command, or was asked its size.
+    /// When a command last began, printed or ended in it, or it was asked its size.
     pub used_at: Option<Instant>,
     /// When it last lost a snapshot. The fall in its charge may hide what it wrote.
     pub lost_at: Option<Instant>,
@@ -39,8 +40,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(now: Instant) -> Self {
-        let (used_at, lost_at, looked_at, turn_at) = Default::default();
-        Self { measured: (now, now), next_look: now, used_at, lost_at, looked_at, turn_at }
+        let (measured, used_at, lost_at, looked_at, turn_at) = Default::default();
+        Self { since: now, measured, next_look: now, used_at, lost_at, looked_at, turn_at }
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -49,8 +50,9 @@ impl Watch {
 
     /// In the background, a large box is measured for a tenth of the time at most.
     pub fn rests(&self, now: Instant) -> bool {
-        let (began, ended) = self.measured;
-        ended - began > QUICK && now - ended < (ended - began) * 10
+        self.measured.is_some_and(|(began, ended)| {
+            ended - began > QUICK && now - ended < (ended - began) * 10
+        })
     }
 
     /// Until `busy_until`, any box may be changing unseen.
@@ -58,7 +60,9 @@ impl Watch {
         let was_used = self.used_at > self.turn_at;
         let is_settled = !was_used && !self.is_suspect() && self.turn_at > Some(busy_until);
         (self.next_look <= now && !is_settled).then_some(match was_used {
-            _ if now - self.measured.1 < TURN => Occasion::Look,
+            _ if now - self.measured.map_or(self.since, |(_, ended)| ended) < TURN => {
+                Occasion::Look
+            }
             true => Occasion::Turn,
             false => Occasion::IdleTurn,
         })
@@ -69,7 +73,7 @@ impl Watch {
         self.looked_at = self.looked_at.max(Some(began));
         match occasion {
             // Commands that come often must not put off its turn.
-            Occasion::Command => return self.used_at = Some(Instant::now()),
+            Occasion::Command => return,
             Occasion::Look => {}
             Occasion::IdleTurn | Occasion::Turn => self.turn_at = Some(began),
         }

@@ -66,12 +66,8 @@ impl Prepare {
         say(format!("The bridge {} carries {}.", settings.bridge, settings.subnet));
 
         let is_refreshing = super::template::refresh_file(&own::state_of(agent, &id)).exists();
-        // The template may be gone for now, and a new one would end every build on the old.
-        if is_refreshing && !self.rebuild && self.image.is_none() {
-            let next = "Run `bb-box sweep` to finish that, or give --rebuild to start afresh.";
-            return Err(Failure::later("the template is being refreshed", next).into());
-        }
-        let maker = template::Maker { install, settings: &settings, node: &node, storage };
+        let maker =
+            template::Maker { install, settings: &settings, node: &node, storage, is_refreshing };
         let vmid = maker.ensure(self.image.as_deref(), self.rebuild, &say)?;
         say(format!("The template is {vmid}, on {}.", storage.name));
 

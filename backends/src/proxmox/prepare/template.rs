@@ -24,6 +24,7 @@ pub struct Maker<'a> {
     pub settings: &'a Settings,
     pub node: &'a Node,
     pub storage: &'a Storage,
+    pub is_refreshing: bool,
 }
 
 impl Maker<'_> {
@@ -51,6 +52,11 @@ impl Maker<'_> {
         let newest = old.iter().filter(is_fit).max_by_key(|guest| &guest.now.description);
         let vmid = match newest.filter(|_| !rebuild && image.is_none()) {
             Some(guest) => guest.vmid,
+            // It is only gone for now, and a new one would end every build on the old.
+            None if self.is_refreshing && !rebuild && image.is_none() => {
+                let next = "Run `bb-box sweep` to finish that, or give --rebuild to start afresh.";
+                return Err(Failure::later("the template is being refreshed", next).into());
+            }
             None => {
                 let (folder, is_supplied) = (tempfile::tempdir_in("/var/tmp")?, image.is_some());
                 let image = match image {
