@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
+use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::Root;
 use crate::provided::PROGRAM;
@@ -59,8 +60,16 @@ pub fn cards() -> Result<Vec<String>> {
 }
 
 /// It follows from the machine identifier that Tart gives the VM.
+static HARDWARE_UUID: LazyLock<Result<Option<String>>> =
+    LazyLock::new(|| Ok(registry("IOPlatformExpertDevice", "IOPlatformUUID")?.pop()));
+
 pub fn hardware_uuid() -> Result<Option<String>> {
-    Ok(registry("IOPlatformExpertDevice", "IOPlatformUUID")?.pop())
+    HARDWARE_UUID.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// Lets the tool run beside the others that a reading needs.
+pub fn begin_reading() {
+    thread::Builder::new().spawn(hardware_uuid).ok();
 }
 
 /// The console belongs to whoever is logged in at it. One that cannot be read counts as in use.
@@ -72,7 +81,14 @@ pub fn someone_is_at_the_console(root: &Root) -> bool {
 
 /// The user's line, in the form of `/etc/master.passwd`, and the IDs of their groups.
 pub fn user(name: &str) -> Result<(String, Vec<u32>)> {
-    let (line, groups) = (tool("id", &["-P", "--", name])?, tool("id", &["-G", "--", name])?);
+    let (line, groups) = thread::scope(|scope| {
+        let groups =
+            thread::Builder::new().spawn_scoped(scope, || tool("id", &["-G", "--", name]))?;
+        anyhow::Ok((
+            tool("id", &["-P", "--", name])?,
+            groups.join().ok().context("id was cut off")??,
+        ))
+    })?;
     Ok((line, groups.split_whitespace().flat_map(str::parse).collect()))
 }
 

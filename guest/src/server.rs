@@ -31,7 +31,11 @@ pub fn serve() -> Result<()> {
 pub fn answer() -> Result<()> {
     let mut connection = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let root = Root::open(Path::new("/"))?;
-    let reply = match read_request(&mut connection)? {
+    let request = read_request(&mut connection)?;
+    if root.is_macos() && matches!(request, Request::Start(_) | Request::ForkSafety) {
+        crate::macos::begin_reading();
+    }
+    let reply = match request {
         Request::Decide => {
             Ok(Reply::Decided { verdict: identity::last_verdict(&root), why: String::new() })
         }

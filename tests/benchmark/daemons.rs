@@ -37,11 +37,14 @@ fn processor_time(rig: &Rig, daemon: &str) -> Duration {
     TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum()
 }
 
-pub fn print_idle(rig: &Rig, circumstances: &str) {
+/// Each install with its circumstances, all over the same minutes.
+pub fn print_idle(rigs: &[(&Rig, &str)]) {
     std::thread::sleep(SETTLING);
-    let before = DAEMONS.map(|daemon| processor_time(rig, daemon));
+    let all = rigs.iter().flat_map(|rig| DAEMONS.map(|daemon| (rig, daemon)));
+    let before: Vec<_> =
+        all.clone().map(|((rig, _), daemon)| processor_time(rig, daemon)).collect();
     std::thread::sleep(IDLE_TIME);
-    for (daemon, before) in DAEMONS.into_iter().zip(before) {
+    for (((rig, circumstances), daemon), before) in all.zip(before) {
         let percent = (processor_time(rig, daemon) - before).div_duration_f64(IDLE_TIME) * 100.0;
         println!(
             "- Idle {circumstances}, the {daemon} holds {:.1} MB and uses {percent:.2}% of a core (target: under {MOST_IDLE_PERCENT}%, {}).",

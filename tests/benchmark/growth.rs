@@ -33,7 +33,8 @@ pub fn compare(name: &str, rounds: usize) {
     }
 
     let mut lanes = rigs.each_ref().map(|rig| Lane::new(rig, name.to_owned()));
-    crate::race(&mut lanes, rounds, &crate::ALL_JOBS[1..], |_| {});
+    // A take is so short that fewer rounds leave its ratio to chance.
+    crate::race(&mut lanes, 3 * rounds, &crate::ALL_JOBS[1..], |_| {});
     assert_eq!(large.shell(name, "find bulk -type f | wc -l"), "500000");
 
     println!(

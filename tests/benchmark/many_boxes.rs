@@ -45,7 +45,9 @@ pub fn measure(rounds: usize) {
     }
     assert_eq!(rig.column(&["list"], "state"), ["ready"; SHOWN[2]]);
     println!();
-    daemons::print_idle(&rig, "with 100 boxes");
+    let small = Rig::up_here(&[]);
+    small.acquire("only");
+    daemons::print_idle(&[(&small, "with one box"), (&rig, "with 100 boxes")]);
 }
 
 fn time_jobs(rig: &Rig, name: &str, rounds: usize) -> [Spread; 5] {

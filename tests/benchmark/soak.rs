@@ -6,7 +6,7 @@ use std::path::Path;
 use bb_box_tests::{Rig, tool, wait_until};
 
 use crate::contender::Contender;
-use crate::daemons::{self, DAEMONS, megabytes, open_files};
+use crate::daemons::{DAEMONS, megabytes, open_files};
 
 const OPERATIONS: usize = 5_000;
 const OPERATIONS_A_CYCLE: usize = 20;
@@ -79,7 +79,4 @@ pub fn measure() {
         let rounded = |figure: f64| (figure * 10.0).round() / 10.0;
         println!("| {name} | {} | {} |", rounded(*before), rounded(after));
     }
-    println!();
-    rig.acquire("idle");
-    daemons::print_idle(&rig, "with one box");
 }

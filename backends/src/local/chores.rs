@@ -19,8 +19,10 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 type Chore = fn(&Storage, &Containers) -> Result<()>;
 
 const CHORES: [Chore; 2] = [
-    |storage, _| storage.grow_ahead(),
-    |storage, containers| storage.tend_limits(&containers.boxes(), |id| containers.is_admitted(id)),
+    |storage, _| storage.watch_pool(),
+    |storage, containers| {
+        storage.tend_limits(|id| containers.running(id).is_some(), |id| containers.is_admitted(id))
+    },
 ];
 
 /// They end when this is dropped.
@@ -30,6 +32,7 @@ pub struct Chores {
 
 impl Chores {
     pub fn start(storage: &Arc<Storage>, containers: &Arc<Containers>) -> Result<Self> {
+        containers.boxes().iter().for_each(|id| storage.note_use(id));
         let start = |chore: Chore| {
             let (storage, containers) = (Arc::clone(storage), Arc::clone(containers));
             let (running, ended) = mpsc::channel();

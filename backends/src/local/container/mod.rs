@@ -6,7 +6,7 @@ mod process;
 mod spec;
 mod watches;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -65,7 +65,7 @@ impl Containers {
         self.by_box.lock().get(id).filter(|container| container.is_alive()).cloned()
     }
 
-    pub fn boxes(&self) -> HashSet<BoxId> {
+    pub fn boxes(&self) -> Vec<BoxId> {
         self.by_box.lock().keys().cloned().collect()
     }
 

@@ -12,6 +12,7 @@
 //! The folder around each `root` carries its label as an extended attribute. That is metadata, so
 //! the one filesystem commit that makes a subvolume makes its label durable too.
 
+mod activity;
 mod btrfs;
 mod contents;
 mod disks;
@@ -29,7 +30,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bb_box_protocol::host::home::{create_private_folder, if_present};
@@ -40,6 +41,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::activity::Activity;
 pub use self::btrfs::is_on_btrfs;
 pub use self::disks::Disk;
 pub use self::image::DEBIAN_KEYRING;
@@ -54,9 +56,6 @@ use super::site::{self, Site};
 
 const LABEL_ATTRIBUTE: &str = "user.bb-box.label";
 
-/// Under heavy writing, one commit may put off the next by this long.
-const SLOW_COMMIT: Duration = Duration::from_secs(60);
-
 /// The name of the subvolume inside a labelled folder.
 const ROOT: &str = "root";
 
@@ -68,6 +67,7 @@ pub struct Storage {
     /// `None` where the person's filesystem has them off.
     quotas: Option<Quotas>,
     sizes: Sizes,
+    activity: Mutex<Activity>,
     pub images: Images,
     seats: Mutex<HashMap<BoxId, u16>>,
 }
@@ -97,6 +97,7 @@ impl Storage {
             file,
             quotas,
             sizes: Sizes::default(),
+            activity: Mutex::new(Activity::new(Instant::now())),
             images,
             seats: Mutex::default(),
         };
@@ -120,11 +121,13 @@ impl Storage {
         Ok(Room::of(Bytes(size.saturating_sub(free)), Bytes(size + growth)))
     }
 
-    pub fn grow_ahead(&self) -> Result<()> {
+    /// Only one caller may do this, and often.
+    pub fn watch_pool(&self) -> Result<()> {
+        let before = *self.activity.lock();
+        let now = before.again(&self.pool)?;
+        *self.activity.lock() = now;
         match &self.file {
-            Some(file) if file.is_short() || Instant::now() < self.busy_until()? + SLOW_COMMIT => {
-                file.grow_ahead()
-            }
+            Some(file) if file.is_short() || now.moved_at != before.moved_at => file.grow_ahead(),
             _ => Ok(()),
         }
     }

@@ -84,7 +84,6 @@ impl PoolFile {
         self.is_short.load(Ordering::Relaxed)
     }
 
-    /// Only one caller may grow it.
     pub fn grow_ahead(&self) -> Result<()> {
         let space = Space::in_pool(&self.mount)?;
         let for_metadata = LEAST_UNASSIGNED.0.saturating_sub(space.unassigned(&self.mount)?);

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::quota::{Mode, Quotas};
-use super::watch::{Occasion, Watch};
+use super::watch::{NEARLY_FULL, Occasion, Watch};
 use super::{
     Disk, ROOT, Storage, btrfs, list, make_folder, read_attribute, remove_labelled, tree_search,
     write_attribute,
@@ -23,13 +23,9 @@ use super::{
 
 const ATTRIBUTE: &str = "user.bb-box.measure";
 
-/// With less room left, a box is measured before each command, so it finds what the last one freed.
-const NEARLY_FULL: Bytes = Bytes::mib(256);
 const LEAST_DRIFT: Bytes = Bytes::mib(16);
 /// Many snapshots, such as checkpoints, are gone again by then.
 const SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
-/// Changes may join a transaction until btrfs commits it, which is within 30 s.
-const TRANSACTION_LIFE: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Measure {
@@ -50,8 +46,6 @@ pub struct Sizes {
     booting: Mutex<HashSet<BoxId>>,
     /// The folders of snapshots whose size is inherited, oldest first.
     unmeasured: Mutex<Vec<(Instant, PathBuf)>>,
-    /// The pool's newest transaction, and when it was first seen.
-    newest: Mutex<Option<(u64, Instant)>>,
     watches: Mutex<HashMap<BoxId, Watch>>,
 }
 
@@ -244,31 +238,25 @@ impl Storage {
         Ok(())
     }
 
-    /// Keeps the limits of the running boxes true.
+    /// Keeps the limits of the running boxes true. It knows those that were started or used.
     pub fn tend_limits(
         &self,
-        running: &HashSet<BoxId>,
+        runs: impl Fn(&BoxId) -> bool,
         is_admitted: impl Fn(&BoxId) -> bool,
     ) -> Result<()> {
         let Some(quotas) = self.simple_quotas() else { return self.mend_quotas() };
-        let (busy_until, now) = (self.busy_until()?, Instant::now());
-        self.sizes.watches.lock().retain(|id, _| running.contains(id));
-        for id in running {
-            let due = self.sizes.watch(id, |watch| watch.due(now, busy_until));
-            if let Some(occasion) = due.filter(|_| is_admitted(id)) {
-                // It fails for a box that has just been released.
-                self.measure_if_due(id, occasion).ok();
-            }
+        let (activity, now, mut due) = (*self.activity.lock(), Instant::now(), Vec::new());
+        self.sizes.watches.lock().retain(|id, watch| {
+            let Some(occasion) = watch.due(now, &activity) else { return true };
+            due.push((id.clone(), occasion));
+            runs(id)
+        });
+        for (id, occasion) in due.into_iter().filter(|(id, _)| is_admitted(id)) {
+            // It fails for a box that has just been released.
+            self.measure_if_due(&id, occasion).ok();
         }
         self.measure_a_snapshot(quotas);
         Ok(())
-    }
-
-    /// After this, nothing in the pool changes without a new transaction.
-    pub(super) fn busy_until(&self) -> Result<Instant> {
-        let (now, mut newest) = (btrfs::newest_transaction(&self.pool)?, self.sizes.newest.lock());
-        newest.take_if(|(seen, _)| *seen != now);
-        Ok(newest.get_or_insert((now, Instant::now())).1 + TRANSACTION_LIFE)
     }
 
     fn measure_a_snapshot(&self, quotas: &Quotas) {

@@ -4,6 +4,10 @@ use std::time::{Duration, Instant};
 
 use bb_box_protocol::model::Bytes;
 
+use super::activity::Activity;
+
+/// With less room left, a box is measured before each command, so it finds what the last one freed.
+pub const NEARLY_FULL: Bytes = Bytes::mib(256);
 /// A measure that takes no longer can be repeated at any time.
 const QUICK: Duration = Duration::from_millis(200);
 /// A box in use is measured this often, and sooner as it fills.
@@ -36,12 +40,22 @@ pub struct Watch {
     pub lost_at: Option<Instant>,
     looked_at: Option<Instant>,
     turn_at: Option<Instant>,
+    is_nearly_full: bool,
 }
 
 impl Watch {
     pub fn new(now: Instant) -> Self {
-        let (measured, used_at, lost_at, looked_at, turn_at) = Default::default();
-        Self { since: now, measured, next_look: now, used_at, lost_at, looked_at, turn_at }
+        let (measured, used_at, lost_at, looked_at, turn_at, is_nearly_full) = Default::default();
+        Self {
+            since: now,
+            measured,
+            next_look: now,
+            used_at,
+            lost_at,
+            looked_at,
+            turn_at,
+            is_nearly_full,
+        }
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -55,8 +69,9 @@ impl Watch {
         })
     }
 
-    /// Until `busy_until`, any box may be changing unseen.
-    pub fn due(&self, now: Instant, busy_until: Instant) -> Option<Occasion> {
+    pub fn due(&self, now: Instant, pool: &Activity) -> Option<Occasion> {
+        // Deleting what a snapshot holds moves no space, and only a full box cannot wait for that.
+        let busy_until = if self.is_nearly_full { pool.changes_until } else { pool.moved_at };
         let was_used = self.used_at > self.turn_at;
         let is_settled = !was_used && !self.is_suspect() && self.turn_at > Some(busy_until);
         (self.next_look <= now && !is_settled).then_some(match was_used {
@@ -71,6 +86,7 @@ impl Watch {
     /// `room` is what the box had left, in bytes.
     pub fn note_look(&mut self, occasion: Occasion, began: Instant, room: u64) {
         self.looked_at = self.looked_at.max(Some(began));
+        self.is_nearly_full = room < NEARLY_FULL.0;
         match occasion {
             // Commands that come often must not put off its turn.
             Occasion::Command => return,
@@ -94,7 +110,7 @@ mod tests {
         let (mut watch, room) = (Watch::new(start), Bytes::gib(10).0);
         watch.used_at = Some(at(1));
         let mut look = |second, busy_until| {
-            let due = watch.due(at(second), at(busy_until));
+            let due = watch.due(at(second), &Activity::new(at(busy_until)));
             due.inspect(|occasion| watch.note_look(*occasion, at(second), room))
         };
         assert_eq!([look(2, 35), look(11, 35)], [Some(Occasion::Look), None]);
@@ -102,6 +118,6 @@ mod tests {
         assert_eq!(look(600, 630), Some(Occasion::IdleTurn));
         assert_eq!([look(640, 630), look(700, 630)], [Some(Occasion::IdleTurn), None]);
         watch.lost_at = Some(at(800));
-        assert!(watch.due(at(801), at(630)).is_some());
+        assert!(watch.due(at(801), &Activity::new(at(630))).is_some());
     }
 }
