@@ -76,6 +76,11 @@ pub trait Backend: Guests + Snapshots {
         blocking(move || contents.put_back(&id, &from, &saved, &path)).await
     }
 
+    /// For a guest that is about to be stopped, so a backend can read now what its stop needs.
+    async fn flush_before_stop(&self, id: &BoxId) -> Result<()> {
+        self.flush(id).await
+    }
+
     /// Where a stop takes long, a backend can use that time for what the rollback will need.
     async fn stop_for_rollback(&self, id: &BoxId, _: &SnapshotId, _: &OperationId) -> Result<()> {
         self.stop(id, StopManner::AtOnce).await

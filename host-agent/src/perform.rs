@@ -30,7 +30,7 @@ pub async fn perform(
             let unflushed = async {
                 match when {
                     Flush::First => {
-                        flush(backend, id).await.err().map(|error| format!("{error:#}"))
+                        in_time(backend.flush(id)).await.err().map(|error| format!("{error:#}"))
                     }
                     Flush::Earlier { unflushed } => unflushed.clone(),
                 }
@@ -53,7 +53,7 @@ pub async fn perform(
         }
         Command::Stop { id, manner, before: None } => backend.stop(id, *manner).await?,
         Command::Resize { label } => backend.resize(label).await?,
-        Command::Flush { id } => flush(backend, id).await?,
+        Command::Flush { id } => in_time(backend.flush_before_stop(id)).await?,
         Command::Relabel { label } => backend.relabel(label).await?,
         Command::Rollback { label, snapshot, restore } => {
             backend.rollback(label, snapshot, restore, progress).await?
@@ -84,8 +84,8 @@ async fn wipe(backend: &dyn Backend, id: &BoxId, paths: &[String]) -> Result<(),
     ))
 }
 
-async fn flush(backend: &dyn Backend, id: &BoxId) -> Result<()> {
-    let flushed = tokio::time::timeout(FLUSH_DEADLINE, backend.flush(id)).await;
+async fn in_time(flush: impl Future<Output = Result<()>>) -> Result<()> {
+    let flushed = tokio::time::timeout(FLUSH_DEADLINE, flush).await;
     flushed.map_err(|_| anyhow!("the flush took more than {} s", FLUSH_DEADLINE.as_secs()))?
 }
 

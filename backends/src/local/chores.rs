@@ -13,17 +13,19 @@ use anyhow::Result;
 use super::container::Containers;
 use super::storage::Storage;
 
-const PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 type Chore = fn(&Storage, &Containers) -> Result<()>;
 
-const CHORES: [Chore; 2] = [
-    |storage, _| storage.watch_pool(),
-    |storage, containers| {
-        storage.tend_limits(|id| containers.running(id).is_some(), |id| containers.is_admitted(id))
-    },
+/// Each with its pause.
+const CHORES: [(Chore, Duration); 2] = [
+    (|storage, _| storage.watch_pool(), Duration::from_millis(500)),
+    (tend_limits, Duration::from_secs(2)),
 ];
+
+fn tend_limits(storage: &Storage, containers: &Containers) -> Result<()> {
+    storage.tend_limits(|id| containers.running(id).is_some(), |id| containers.is_admitted(id))
+}
 
 /// They end when this is dropped.
 pub struct Chores {
@@ -33,13 +35,13 @@ pub struct Chores {
 impl Chores {
     pub fn start(storage: &Arc<Storage>, containers: &Arc<Containers>) -> Result<Self> {
         containers.boxes().iter().for_each(|id| storage.note_use(id));
-        let start = |chore: Chore| {
+        let start = |(chore, usual): (Chore, Duration)| {
             let (storage, containers) = (Arc::clone(storage), Arc::clone(containers));
             let (running, ended) = mpsc::channel();
             std::thread::Builder::new().spawn(move || {
-                let mut pause = PAUSE;
+                let mut pause = usual;
                 while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                    pause = PAUSE;
+                    pause = usual;
                     if let Err(error) = chore(&storage, &containers) {
                         tracing::warn!("could not tend the pool: {error:#}");
                         pause = PAUSE_AFTER_FAILURE;

@@ -43,7 +43,7 @@ use self::tools::Tools;
 use self::vm::Os;
 use self::warm::Stock;
 use crate::inside::GuestProgram;
-use crate::{Backend, Opening, Provider, blocking};
+use crate::{Backend, Guests, Opening, Provider, blocking};
 
 pub fn provider() -> Provider {
     let fields = vec![
@@ -83,6 +83,7 @@ struct Mac {
     stopped: Arc<Notify>,
     /// The boxes whose VM's end is being waited for.
     watched: Mutex<BTreeSet<BoxId>>,
+    read_ahead: Mutex<Option<stop::ReadAhead>>,
 }
 
 struct Image {
@@ -134,6 +135,7 @@ impl Tart {
             stock: Stock::new(fields.get("warm-max-hours")?),
             stopped: Arc::default(),
             watched: Mutex::default(),
+            read_ahead: Mutex::default(),
         });
         let warming = tokio::spawn(Arc::clone(&mac).tend());
         Ok(Self { mac, warming: AbortOnDropHandle::new(warming) })
@@ -229,6 +231,10 @@ impl Backend for Tart {
 
     fn guest_stopped(&self) -> Arc<Notify> {
         Arc::clone(&self.mac.stopped)
+    }
+
+    async fn flush_before_stop(&self, id: &BoxId) -> Result<()> {
+        tokio::join!(self.flush(id), self.mac.read_ahead(id)).0
     }
 
     async fn stop_for_rollback(

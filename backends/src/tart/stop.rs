@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bb_box_protocol::model::{Bytes, Capture, Failure};
+use bb_box_protocol::model::{BoxId, Bytes, Capture, Failure, ForkSafety};
 use bb_box_protocol::wire::link::Power;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::held::Held;
 use super::note::{Memory, Note, Platform, Reading, Wanted};
@@ -19,6 +19,11 @@ const SUSPEND_DEADLINE: Duration = Duration::from_mins(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(90);
 /// Room for what is saved beside the memory.
 const DEVICE_STATE: Bytes = Bytes::gib(1);
+/// A reading that is no older does for a stop.
+const FRESH: Duration = Duration::from_millis(500);
+
+/// A box's identity, read beside its last flush.
+pub struct ReadAhead(BoxId, Instant, ForkSafety);
 
 /// Without `--suspendable`, a suspend ends the VM.
 pub fn require_suspendable(vm: &Vm) -> Result<()> {
@@ -100,7 +105,15 @@ impl Held<'_> {
         // The disk may have to boot without this memory. A restore has flushed for its undo.
         let flushes = suspends && wanted == Wanted::Off;
         let flush = async { if flushes { inside.last_flush().await } else { None } };
-        let (unflushed, fork_safety) = tokio::join!(flush, inside.fork_safety_in_time());
+        let is_own = |ReadAhead(id, at, _): &mut _| *id == self.turn.id && at.elapsed() < FRESH;
+        let ahead = mac.read_ahead.lock().take_if(is_own);
+        let read = async {
+            match ahead {
+                Some(ReadAhead(_, _, safety)) => Ok(safety),
+                None => inside.fork_safety_in_time().await,
+            }
+        };
+        let (unflushed, fork_safety) = tokio::join!(flush, read);
         let capture = Capture::new(unflushed, fork_safety?);
         self.note.wanted = wanted;
         if suspends {
@@ -175,6 +188,17 @@ impl Held<'_> {
 }
 
 impl Mac {
+    /// Each command in a guest is slow, so this saves the stop one. If it fails, the stop reads.
+    pub(super) async fn read_ahead(&self, id: &BoxId) -> Result<()> {
+        let (began, (vm, note)) = (Instant::now(), self.store.get(id)?);
+        if vm.is_up()? {
+            let exec = self.tools.exec(&vm);
+            let safety = timeout(FRESH, self.inside(note.os(), &exec).fork_safety()).await??;
+            *self.read_ahead.lock() = Some(ReadAhead(id.clone(), began, safety));
+        }
+        Ok(())
+    }
+
     /// `tart stop` is never run on a VM that is down, as it would delete its memory.
     pub(super) async fn cut_power(&self, turn: &Turn, vm: &Vm) -> Result<()> {
         for _ in 0..100 {

@@ -49,9 +49,12 @@ impl Firewall {
             (listed, self.rules(exceptions)),
             (Ok(listed), Ok(wanted)) if listed.matches("# handle").count() == objects_in(&wanted)
         );
-        has_rules
-            && (!iptables_drops_forwarding()
-                || self.iptables_rules().iter().all(|rule| iptables("--check", rule).is_ok()))
+        has_rules && self.passes_iptables()
+    }
+
+    pub fn passes_iptables(&self) -> bool {
+        !iptables_drops_forwarding()
+            || self.iptables_rules().iter().all(|rule| iptables("--check", rule).is_ok())
     }
 
     pub fn remove(&self) -> Result<()> {

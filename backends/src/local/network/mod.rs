@@ -83,6 +83,8 @@ impl Network {
     pub async fn keep_firewall(self: Arc<Self>) {
         let changes = netlink::FirewallChanges::watch()
             .inspect_err(|error| tracing::warn!("cannot watch the firewall: {error:#}"));
+        // At first too, as the watch began after the firewall was put in place.
+        let mut is_unsure = true;
         loop {
             let changed = async {
                 match &changes {
@@ -90,21 +92,25 @@ impl Network {
                     Err(_) => std::future::pending().await,
                 }
             };
-            let mut is_stale = false;
+            let (mut is_stale, mut may_have_changed) = (false, true);
             if tokio::time::timeout(REFRESH, changed).await.is_err() {
+                may_have_changed = changes.is_err() || is_unsure;
                 let fresh = Exceptions::of_this_host(&self.settings).await;
                 is_stale = fresh != std::mem::replace(&mut *self.exceptions.lock(), fresh.clone());
             }
             let this = Arc::clone(&self);
             let mended = blocking(move || {
                 let exceptions = this.exceptions.lock().clone();
-                if is_stale || !this.firewall.is_in_place(&exceptions) {
-                    this.enforce(&exceptions)
-                } else {
-                    Ok(())
-                }
+                // The kernel tells of no change to the legacy iptables.
+                let is_in_place = match may_have_changed {
+                    true => this.firewall.is_in_place(&exceptions),
+                    false => this.firewall.passes_iptables(),
+                };
+                if is_stale || !is_in_place { this.enforce(&exceptions) } else { Ok(()) }
             });
-            if let Err(error) = mended.await {
+            let mended = mended.await;
+            is_unsure = mended.is_err();
+            if let Err(error) = mended {
                 tracing::error!("cannot put the firewall back: {error:#}");
             }
         }
